@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run install test lint typecheck format check migrate
+
+run: .venv/.service
+	$(BIN)/fitserve serve --example $(ARGS)
+
+install: .venv/.tools
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+
+typecheck: install
+	$(BIN)/mypy
+
+format: install
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+check: test lint typecheck
+
+migrate: .venv/.service
+	$(BIN)/fitserve migrate
+
+.venv/.service: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fitserve needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Installing into .venv, which takes a minute the first time."
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.tools: .venv/.service
+	$(INSTALL) --editable '.[dev]'
+	@touch $@

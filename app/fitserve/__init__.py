@@ -1,0 +1,1 @@
+"""Post a table; get a versioned, honestly evaluated, very fast prediction endpoint."""

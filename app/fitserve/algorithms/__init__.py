@@ -1,0 +1,1 @@
+"""One module for each algorithm, and the parts that they share."""

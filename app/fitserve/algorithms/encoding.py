@@ -1,0 +1,144 @@
+"""Learns a member's features from a training fold."""
+
+import numpy as np
+
+from fitserve.algorithms.contract import Run, Sample, mean_and_scale
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.columns import Category
+from fitserve.scoring.features import (
+    REFERENCE,
+    UNKNOWN_CODE,
+    UNKNOWN_SLOT,
+    Codes,
+    Design,
+    Indicators,
+    Scaled,
+)
+
+MOST_LEVELS = 1000
+_MOST_DENSE_LEVELS = 128
+
+
+def encode_for_linear(sample: Sample, run: Run, *, intercept: bool) -> Design:
+    """Standardise numbers, and code each category against a reference level.
+
+    Without an intercept nothing is centred, and the first category keeps all of its levels.
+    """
+    blocks: list[Scaled | Indicators] = []
+    needs_reference = intercept
+    for place, column in enumerate(sample.columns):
+        if not isinstance(column, Category):
+            blocks.append(_scaled(sample.X[:, place], sample.weight, centred=intercept))
+            continue
+        codes, totals = _pool_levels(sample, place, MOST_LEVELS)
+        reference = None
+        if needs_reference:
+            chosen = (
+                codes[run.reference_levels[column.name]]
+                if column.name in run.reference_levels
+                else -1
+            )
+            reference = int(chosen if chosen >= 0 else _commonest(sample, place, codes))
+        blocks.append(_indicators(codes, totals, reference))
+        needs_reference = True
+    return Design(blocks)
+
+
+def encode_for_distances(sample: Sample, *, squash: bool) -> Design:
+    """Standardise numbers, and give every level a column, so that all levels are equally apart."""
+    blocks = [
+        _indicators(*_pool_levels(sample, place, _MOST_DENSE_LEVELS), None)
+        if isinstance(column, Category)
+        else _scaled(sample.X[:, place], sample.weight, centred=True)
+        for place, column in enumerate(sample.columns)
+    ]
+    return Design(blocks, squash=squash)
+
+
+def encode_for_trees(sample: Sample, *, order_levels: bool) -> Codes:
+    """Keep numbers, and number the levels: as they come, or in the order of their target."""
+    fills = np.full(len(sample.columns), np.nan)
+    tables = []
+    for place, column in enumerate(sample.columns):
+        table = np.empty(0)
+        if isinstance(column, Category):
+            codes, totals = _pool_levels(sample, place, MOST_LEVELS)
+            ranks = np.arange(len(totals))
+            if order_levels:
+                ranks = _rank_by_target(sample, codes[_entries(sample, place)], totals)
+            table = np.where(codes >= 0, ranks[codes], UNKNOWN_CODE)
+        elif not np.isnan(values := sample.X[:, place]).any():
+            # The trees learn no way for gaps here, so a gap is served as a typical value.
+            fills[place] = np.median(values[:: len(values) // 100_000 + 1])
+        tables.append(table)
+    starts = np.cumsum([0, *map(len, tables)], dtype=np.int64)
+    return Codes(fills, starts, np.concatenate(tables))
+
+
+def _scaled(values: Array, weight: Array, *, centred: bool) -> Scaled:
+    is_gap = np.isnan(values)
+    has_gaps = bool(is_gap.any())
+    if is_gap.all():
+        return Scaled(0.0, 0.0, 1.0, marks_gaps=False)
+    if has_gaps:
+        values, weight = values[~is_gap], weight[~is_gap]
+    mean, scale = mean_and_scale(np.ascontiguousarray(values), weight)
+    if not centred:
+        return Scaled(mean, 0.0, float(np.hypot(mean, scale)), has_gaps)
+    return Scaled(mean, mean, scale, has_gaps)
+
+
+def _entries(sample: Sample, place: int) -> Array:
+    """Return each row's entry in its category's table: the level, or the last one for a gap."""
+    column = sample.columns[place]
+    assert isinstance(column, Category)
+    values = sample.X[:, place]
+    return np.where(np.isnan(values), len(column.levels), values).astype(np.int64)
+
+
+def _pool_levels(sample: Sample, place: int, most: int) -> tuple[Array, Array]:
+    """Return a code for each entry, or -1 if the fold lacks it, and the weight of each code.
+
+    Past `most` codes, the rarest levels share the last one.
+    """
+    column = sample.columns[place]
+    assert isinstance(column, Category)
+    totals = np.bincount(_entries(sample, place), sample.weight, len(column.levels) + 1)
+    seen = np.flatnonzero(totals)
+    own = seen if len(seen) <= most else np.sort(np.argsort(-totals, kind="stable")[: most - 1])
+    codes = np.where(totals > 0, len(own), -1)
+    codes[own] = np.arange(len(own))
+    return codes, np.bincount(codes[seen], totals[seen])
+
+
+def _commonest(sample: Sample, place: int, codes: Array) -> int:
+    """Return the code of the heaviest level. A gap is no level, unless there is no other."""
+    totals = np.bincount(_entries(sample, place), sample.weight, len(codes))
+    return int(codes[totals[:-1].argmax() if totals[:-1].any() else -1])
+
+
+def _indicators(codes: Array, totals: Array, reference: int | None) -> Indicators:
+    slots, shares = np.arange(len(totals)), totals / totals.sum()
+    if reference is not None:
+        slots = np.where(slots == reference, REFERENCE, slots - (slots > reference))
+        shares = np.delete(shares, reference)
+    return Indicators(np.where(codes >= 0, slots[codes], UNKNOWN_SLOT), shares)
+
+
+def _rank_by_target(sample: Sample, codes: Array, totals: Array) -> Array:
+    """Rank levels by their mean target; for many classes, along the class shares' first axis.
+
+    Each level's mean leans towards the overall one by a row's worth, lest rare levels take
+    both ends.
+    """
+    leaned = (totals + sample.weight.mean())[:, None]
+    if len(sample.classes) <= 2:
+        centred = sample.y - np.average(sample.y, weights=sample.weight)
+        effects = np.bincount(codes, sample.weight * centred) / leaned[:, 0]
+    else:
+        size = len(sample.classes)
+        table = np.bincount(codes * size + sample.y, sample.weight, len(totals) * size)
+        shifts = (table.reshape(-1, size) - totals[:, None] * sample.prior) / leaned
+        axis = np.linalg.svd(shifts * np.sqrt(totals)[:, None], full_matrices=False)[2][0]
+        effects = shifts @ axis
+    return effects.argsort(kind="stable").argsort()

@@ -1,0 +1,68 @@
+"""A random forest: the mean of trees grown on bootstrap samples."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from fitserve.algorithms.cart import Estimator, Grower
+from fitserve.algorithms.contract import Fit, Run, Sample
+from fitserve.algorithms.encoding import encode_for_trees
+from fitserve.algorithms.tuning import inner_splits, walk_down
+from fitserve.schemas.params import ForestParams
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.features import Codes
+
+_TUNING_ROWS = 30_000
+_TRIAL_TREES = 8
+# By default a tree has no more leaves than about this, which bounds the artifact's size.
+_MOST_LEAVES = 25_000
+
+
+def encode(sample: Sample, params: ForestParams, run: Run) -> Codes:
+    return encode_for_trees(sample, order_levels=True)
+
+
+def fit(sample: Sample, features: Codes, params: ForestParams, run: Run) -> Fit:
+    # Averaging does the smoothing; this much only keeps a probability from being 0.
+    grower = Grower(sample, features, leaning=0.02)
+    default_share = "sqrt" if sample.classes else (0.5 if features.width > 4 else 1.0)
+    shape = {"max_depth": params.max_depth, "max_features": params.max_features or default_share}
+    shape["min_samples_leaf"] = params.min_samples_leaf or _choose_leaf(
+        grower, shape, run.part(0, 0.3)
+    )
+    trees = _grow(grower, np.arange(len(sample)), params.trees, shape, run.part(0.3, 1))
+    return grower.finish(trees, shape)
+
+
+def _grow(
+    grower: Grower, rows: Array, count: int, shape: dict[str, Any], run: Run
+) -> list[Estimator]:
+    def grow(index: int) -> Estimator:
+        random = np.random.default_rng([run.seed, index])
+        draws = np.bincount(random.choice(rows, len(rows)), minlength=len(grower.weight))
+        run.report(index / count)
+        return grower.grow(grower.weight * draws, random_state=random.integers(2**31), **shape)
+
+    if run.threads == 1:
+        return list(map(grow, range(count)))
+    with ThreadPoolExecutor(run.threads) as pool:
+        return list(pool.map(grow, range(count)))
+
+
+def _choose_leaf(grower: Grower, shape: dict[str, Any], run: Run) -> int:
+    sample = grower.sample
+    splits = inner_splits(sample, run.seed, folds=1, fraction=0.3, most_rows=_TUNING_ROWS)
+    smallest = len(sample) // (2 * _MOST_LEAVES) + 1
+    if len(sample) < 500 or not splits:
+        return smallest
+    ((train, test),) = splits
+
+    def loss(leaf: int) -> float:
+        # The errors of two independent halves multiply, on average, to the squared error of an
+        # endless forest. A small forest's own error would favour large leaves.
+        trees = _grow(grower, train, 2 * _TRIAL_TREES, shape | {"min_samples_leaf": leaf}, run)
+        return (grower.errors(trees[::2], test) * grower.errors(trees[1::2], test)).sum()
+
+    sizes = [leaf for leaf in (50, 20, 8, 3, 1) if smallest < leaf <= len(train) / 40]
+    return walk_down([*sizes, smallest], loss, patience=2)

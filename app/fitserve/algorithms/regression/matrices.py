@@ -1,0 +1,98 @@
+"""Design matrices, dense or sparse, and their weighted products."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fitserve.scoring.arrays import Array, kernel, reads, writes
+from fitserve.scoring.features import Design
+
+Matrix: TypeAlias = Array | sparse.csr_array
+
+_BLOCK_NUMBERS = 2**18
+# A column is aliased if the earlier ones leave less than this share of its squared length.
+_ALIASED = 1e-11
+
+
+def blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Yield runs of rows that fit in the processor's cache."""
+    size = max(256, _BLOCK_NUMBERS // max(width, 1))
+    return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+def dense(X: Matrix) -> Array:
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+def design_matrix(design: Design, X: Array, *, intercept: bool) -> Matrix:
+    """Return the encoded rows after a column of ones; sparse, if large and mostly indicators."""
+    width = design.width + intercept
+    if width > 3 * len(design.blocks) and len(X) * width > 200_000:
+        parts = (design.apply(X[rows]) for rows in blocks(len(X), width))
+        return sparse.vstack([_compress(part, intercept) for part in parts], format="csr")
+    matrix = np.ones((len(X), width))
+    for rows in blocks(len(X), width):
+        matrix[rows, intercept:] = design.apply(X[rows])
+    return matrix
+
+
+def gram(X: Matrix, weight: Array) -> Array:
+    """Return X' diag(weight) X, for weights from 0 up."""
+    product = np.zeros((X.shape[1], X.shape[1]))
+    if isinstance(X, np.ndarray):
+        for rows in blocks(*X.shape):
+            scaled = X[rows] * np.sqrt(weight[rows])[:, None]
+            product += scaled.T @ scaled
+        return product
+    starts, columns = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
+    _sparse_gram(starts, columns, X.data, np.ascontiguousarray(weight), product)
+    return product + product.T - np.diag(product.diagonal())
+
+
+def independent_columns(product: Array) -> Array:
+    """Given X'WX, return the columns that are not combinations of earlier ones."""
+    lengths = product.diagonal()
+    try:
+        if (linalg.cholesky(product).diagonal() ** 2 > _ALIASED * lengths).all():
+            return np.arange(len(product))
+    except linalg.LinAlgError:
+        pass
+    factor = np.zeros_like(product)
+    for column in range(len(product)):
+        rest = product[column, column:] - factor[:column, column] @ factor[:column, column:]
+        if rest[0] > _ALIASED * lengths[column]:
+            factor[column, column:] = rest / np.sqrt(rest[0])
+    return np.flatnonzero(factor.diagonal())
+
+
+def _compress(Z: Array, intercept: bool) -> sparse.csr_array:
+    size = np.count_nonzero(Z) + intercept * len(Z)
+    starts, columns = np.zeros(len(Z) + 1, dtype=np.int32), np.empty(size + 1, dtype=np.int32)
+    values = np.empty(size + 1)
+    _fill_rows(Z, intercept, starts, columns, values)
+    shape = len(Z), Z.shape[1] + intercept
+    return sparse.csr_array((values[:size], columns[:size], starts), shape=shape)
+
+
+@kernel(reads("float64", 2), "boolean", writes("int32"), writes("int32"), writes("float64"))
+def _fill_rows(Z: Array, intercept: bool, starts: Array, columns: Array, values: Array) -> None:
+    at = 0
+    for row in range(Z.shape[0]):
+        columns[at], values[at] = 0, 1.0
+        at += intercept
+        for column in range(Z.shape[1]):
+            columns[at], values[at] = column + intercept, Z[row, column]
+            at += Z[row, column] != 0
+        starts[row + 1] = at
+
+
+@kernel(reads("int64"), reads("int32"), reads("float64"), reads("float64"), writes("float64", 2))
+def _sparse_gram(starts: Array, columns: Array, values: Array, weight: Array, half: Array) -> None:
+    for row in range(len(weight)):
+        end = np.uint64(starts[row + 1])
+        for one in range(np.uint64(starts[row]), end):
+            scaled, line = weight[row] * values[one], half[np.uint64(columns[one])]
+            for other in range(one, end):
+                line[np.uint64(columns[other])] += scaled * values[other]

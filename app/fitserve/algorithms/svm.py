@@ -1,0 +1,151 @@
+"""Support vector machines: one for each class against the rest, calibrated on held-out rows."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from scipy.special import logit
+
+from fitserve.algorithms.contract import Fit, Run, Sample, mean_and_scale
+from fitserve.algorithms.encoding import encode_for_distances
+from fitserve.algorithms.machines import Machines, fit_machines
+from fitserve.algorithms.regression.objectives import GlmObjective
+from fitserve.algorithms.regression.solver import minimize
+from fitserve.algorithms.tuning import inner_splits
+from fitserve.evaluation.deviance import Distribution
+from fitserve.evaluation.splits import Split
+from fitserve.schemas.params import SvmParams
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.features import Design
+from fitserve.scoring.links import Binary, Link, Mean, OneVsRest
+
+_TUNING_ROWS = 3000
+# The search steps by factors of 4 from C = 1 and the usual gamma, within these bounds.
+_C_STEPS, _GAMMA_STEPS = range(-3, 4), range(-3, 4)
+_Steps = tuple[int, int]
+
+
+def encode(sample: Sample, params: SvmParams, run: Run) -> Design:
+    return encode_for_distances(sample, squash=params.kernel != "linear")
+
+
+def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
+    Z = features.apply(sample.X)
+    weight = sample.relative_weight
+    centre, scale = 0.0, 1.0
+    if sample.classes:
+        positives = np.arange(len(sample.classes))[-sample.n_scores :]
+        Y = sample.y[:, None] == positives
+    else:
+        centre, scale = mean_and_scale(sample.y, sample.weight)
+        Y = (sample.y[:, None] - centre) / scale
+    usual_gamma = 1 / max(Z.var(axis=0).sum(), 1e-6)
+
+    def settings(steps: _Steps) -> SvmParams:
+        gamma = params.gamma or usual_gamma * 4.0 ** steps[1]
+        chosen = {
+            "C": params.C or 4.0 ** steps[0],
+            "gamma": None if params.kernel == "linear" else gamma,
+        }
+        return params.model_copy(update=chosen)
+
+    def held_out(splits: list[Split], chosen: SvmParams) -> tuple[Array, Array]:
+        """Return rows, and their margins from machines that never saw them."""
+        margins = [
+            fit_machines(Z[train], Y[train], weight[train], chosen, run).scorer.score(Z[test])
+            for train, test in splits
+        ]
+        return np.concatenate([test for _, test in splits]), np.concatenate(margins)
+
+    folds = 3 if len(sample) < 1000 else 1
+    trials = inner_splits(sample, run.seed, folds=folds, fraction=1 / 3, most_rows=_TUNING_ROWS)
+
+    @cache
+    def trial(steps: _Steps) -> tuple[Array, Array]:
+        return held_out(trials, settings(steps).model_copy(update={"landmarks": None}))
+
+    def loss(steps: _Steps) -> float:
+        rows, margins = trial(steps)
+        if sample.classes:
+            return _calibrate(margins, Y[rows], weight[rows])[2]
+        return weight[rows] @ (margins - Y[rows])[:, 0] ** 2
+
+    moves = [(1, 0), (-1, 0)] * (params.C is None)
+    moves += [(0, 1), (0, -1)] * (params.gamma is None and params.kernel != "linear")
+    steps = _climb(loss, moves) if trials and moves else (0, 0)
+    chosen = settings(steps)
+    run.report(0.3)
+
+    machines = fit_machines(Z, Y, weight, chosen, run.part(0.3, 0.7))
+    link: Link = Mean()
+    slope, shift = np.array([scale]), np.array([centre])
+    if sample.classes:
+        link = Binary() if len(sample.classes) == 2 else OneVsRest("logit", run.normalize)
+        if not trials:
+            rows, margins = np.arange(len(Z)), machines.scorer.score(Z)
+        elif len(sample) < 1000 and not params.landmarks:
+            rows, margins = trial(steps)
+        else:
+            splits = inner_splits(sample, run.seed, folds=3 if len(sample) < 5000 else 1)
+            rows, margins = held_out(splits or trials, chosen)
+        slope, shift, _ = _calibrate(margins, Y[rows], weight[rows])
+    return _finish(machines, slope, shift, link, chosen, is_regression=not sample.classes)
+
+
+def _finish(
+    machines: Machines,
+    slope: Array,
+    shift: Array,
+    link: Link,
+    chosen: SvmParams,
+    *,
+    is_regression: bool,
+) -> Fit:
+    params = chosen.model_dump(include={"C", "gamma"})
+    params["degree"] = chosen.degree if chosen.kernel == "poly" else None
+    params["epsilon"] = chosen.epsilon if is_regression else None
+    return Fit(
+        [machines.rescaled(slope, shift)],
+        link,
+        lambda Z: machines.margins(Z) * slope + shift,
+        params,
+        machines.warnings,
+    )
+
+
+def _climb(loss: Callable[[_Steps], float], moves: list[_Steps]) -> _Steps:
+    """Follow each move for as long as it gains at least 0.5%, until none does."""
+    loss = cache(loss)
+    best, start = (0, 0), None
+    while best != start:
+        start = best
+        for move in moves:
+            while True:
+                steps = best[0] + move[0], best[1] + move[1]
+                is_allowed = steps[0] in _C_STEPS and steps[1] in _GAMMA_STEPS
+                if not is_allowed or not loss(steps) < 0.995 * loss(best):
+                    break
+                best = steps
+    return best
+
+
+def _calibrate(margins: Array, Y: Array, weight: Array) -> tuple[Array, Array, float]:
+    """Return the slope and shift that turn each margin into log-odds, and their total loss.
+
+    This is Platt's method, whose targets stop a row's worth short of 0 and 1. A margin that
+    ranks the classes backwards carries no signal, and gets the slope 0.
+    """
+    slopes, shifts, total = [], [], 0.0
+    for margin, is_positive in zip(margins.T, Y.T, strict=True):
+        positives = is_positive.sum()
+        target = np.where(is_positive, 1 - 1 / (positives + 2), 1 / (len(Y) - positives + 2))
+        centre, scale = mean_and_scale(margin, weight)
+        X = np.column_stack([np.ones(len(Y)), (margin - centre) / scale])
+        objective = GlmObjective(X, target, weight, None, Distribution("binomial"), "logit")
+        theta = minimize(objective, tolerance=1e-6).theta
+        if theta[1] <= 0:
+            theta = np.array([logit(np.average(target, weights=weight)), 0.0])
+        slopes.append(theta[1] / scale)
+        shifts.append(theta[0] - theta[1] * centre / scale)
+        total += objective.evaluate(theta)[0]
+    return np.array(slopes), np.array(shifts), total

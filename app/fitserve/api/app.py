@@ -1,0 +1,78 @@
+"""Assembles the application."""
+
+import asyncio
+import gc
+import os
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.concurrency import run_in_threadpool
+from threadpoolctl import threadpool_limits
+
+from fitserve.api import datasets, health, jobs, metrics, models, predict
+from fitserve.api.gate import PUBLIC_FILES, PUBLIC_PATHS, Gate
+from fitserve.api.openapi import complete_schema
+from fitserve.api.problems import handle_problems
+from fitserve.errors import Unavailable
+from fitserve.logs import configure_logs, log_fault
+from fitserve.processes import on_parent_exit
+from fitserve.serving.service import Service
+from fitserve.settings import Settings
+
+_SECONDS_BETWEEN_REFRESHES = 0.25
+_DESCRIPTION = """Post a table; get a versioned, honestly evaluated, very fast prediction endpoint.
+
+Press **Authorize** and give the key that `fitserve serve` told you of. The examples work on a
+service that was started with `--example`. Every error is an RFC 9457 problem document."""
+
+
+def create_app() -> Gate:
+    """Return the ASGI application, on a database that is up to date."""
+    configure_logs()
+    service = Service(Settings())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
+        # More cores come from more processes. BLAS's own threads would only get in their way.
+        threadpool_limits(1, "blas")
+        # The collector would otherwise walk every imported object in the middle of a batch.
+        gc.freeze()
+        follower = asyncio.create_task(_follow_registry(service))
+        yield
+        follower.cancel()
+
+    app = FastAPIOffline(
+        title="fitserve",
+        version=version("fitserve"),
+        description=_DESCRIPTION,
+        lifespan=lifespan,
+        redoc_url=None,
+        static_url=PUBLIC_FILES.rstrip("/"),
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.service = service
+    for module in (datasets, jobs, predict, metrics, models, health):
+        app.include_router(module.router)
+    handle_problems(app)
+    complete_schema(app, PUBLIC_PATHS)
+    return Gate(app, service)
+
+
+async def _follow_registry(service: Service) -> None:
+    while True:
+        try:
+            with suppress(Unavailable):
+                await run_in_threadpool(service.versions.refresh)
+                if not service.is_ready:
+                    await run_in_threadpool(service.versions.preload)
+                    service.is_ready = True
+        except Exception as error:
+            log_fault(error, task="refresh")
+        await asyncio.sleep(_SECONDS_BETWEEN_REFRESHES)

@@ -1,0 +1,98 @@
+"""Reads request bodies: JSON under any content type, forms, and uploaded tables."""
+
+import shutil
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import orjson
+from anyio import open_file
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from fitserve.errors import InvalidRequest, MalformedBody, quote
+from fitserve.schemas.base import Schema, validate
+from fitserve.schemas.training import RowSource
+from fitserve.settings import MIB
+
+_LISTS = ("target", "features", "exclude", "classes", "where", "tags")
+_OBJECTS = ("params", "types", "reference_levels", "validation", "costs", "where", "tags")
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+    except orjson.JSONDecodeError as error:
+        raise MalformedBody(
+            f"The body is not valid JSON at line {error.lineno}, column {error.colno}: "
+            f"{error.msg}. Write a missing value as null, not NaN."
+        ) from error
+
+
+def json_body(schema: type[Schema]) -> Callable[[Request], Awaitable[Schema]]:
+    """Return a dependency that reads the body as JSON, even under curl's default content type."""
+
+    async def read(request: Request) -> Schema:
+        body = await request.body()
+        return await run_in_threadpool(lambda: validate(schema, parse_json(body)))
+
+    return read
+
+
+def check_one_source(source: RowSource, *, has_file: bool = False) -> None:
+    if has_file + (source.dataset is not None) + (source.rows is not None) != 1:
+        raise InvalidRequest(
+            "Give the rows in exactly one way: `dataset`, `rows`, or in a form `file`."
+        )
+    if source.rows == []:
+        raise InvalidRequest("`rows` is empty.")
+
+
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+async def save_body(request: Request, path: Path) -> None:
+    async with await open_file(path, "wb") as file:
+        async for chunk in request.stream():
+            await file.write(chunk)
+
+
+async def save_form(request: Request, path: Path) -> dict[str, Any]:
+    """Write the form's `file`, if it has one, to a path, and return its other fields."""
+    async with request.form(max_files=2, max_fields=20_000) as form:
+        for file in form.getlist("file"):
+            if not isinstance(file, UploadFile) or path.exists():
+                raise InvalidRequest(
+                    "`file` must be one uploaded file. With curl: `-F file=@table.csv`."
+                )
+            with path.open("wb") as copy:
+                await run_in_threadpool(shutil.copyfileobj, file.file, copy, MIB)
+        return {name: _field(name, form.getlist(name)) for name in form if name != "file"}
+
+
+def _field(name: str, parts: list[UploadFile | str]) -> Any:
+    """Return a field's value: lists are repeated or JSON, and objects are JSON."""
+    values: list[Any] = []
+    for part in parts:
+        if not isinstance(part, str):
+            raise InvalidRequest(
+                f"The table must be in the form's field `file`, not {quote(name)}."
+            )
+        try:
+            value = orjson.loads(part) if name in (*_LISTS, *_OBJECTS) else part
+        except orjson.JSONDecodeError as error:
+            if name not in _LISTS or name == "where":
+                raise InvalidRequest(f"`{name}` must be JSON text, but: {error.msg}.") from error
+            value = part
+        if isinstance(value, list):
+            values += value
+        else:
+            values.append(value if isinstance(value, dict) and name in _OBJECTS else part)
+    is_one = name not in _LISTS or name == "target" or (name == "tags" and isinstance(value, dict))
+    if is_one and len(values) == 1:
+        return values[0]
+    if name not in _LISTS:
+        raise InvalidRequest(f"The form must have one value for {quote(name)}.")
+    return values

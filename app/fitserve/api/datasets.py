@@ -1,0 +1,114 @@
+"""`/datasets`."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import select
+from starlette.concurrency import run_in_threadpool
+
+from fitserve.api.bodies import is_form, save_body, save_form
+from fitserve.api.openapi import FILE, takes
+from fitserve.api.parameters import Cursor, DatasetId, TheService, shown
+from fitserve.errors import InvalidRequest
+from fitserve.registry import datasets
+from fitserve.registry.database import page
+from fitserve.registry.records import DatasetRecord
+from fitserve.schemas.base import Page, validate
+from fitserve.schemas.datasets import (
+    ColumnProfile,
+    Dataset,
+    DatasetRows,
+    ProfiledDataset,
+    ReadOptions,
+)
+from fitserve.tables.inference import describe_strays
+from fitserve.tables.stored import prepare_upload
+
+router = APIRouter(prefix="/datasets", tags=["datasets"])
+
+_BODIES = {
+    "text/csv": {
+        "schema": {"type": "string"},
+        "examples": shown("size,price\n50,200\n80,310\n120,455\n"),
+    },
+    "application/json": {
+        "schema": {"type": "array", "items": {"type": "object"}},
+        "examples": shown([{"size": 50, "price": 200}]),
+    },
+    "application/octet-stream": {"schema": FILE},
+    "multipart/form-data": {"schema": {"type": "object", "properties": {"file": FILE}}},
+}
+_MOST_CELLS = 1_000_000
+
+
+@router.post(
+    "", status_code=201, summary="Upload a table", openapi_extra=takes(None, None, _BODIES)
+)
+async def upload_dataset(
+    request: Request,
+    response: Response,
+    service: TheService,
+    options: Annotated[ReadOptions, Query()],
+) -> Dataset:
+    """Takes CSV, TSV, Parquet, Arrow, JSON records or JSON Lines, plain or gzipped.
+
+    Send it as the body, or as the form field `file`.
+    """
+    with service.scratch_file() as path:
+        if is_form(request):
+            fields = await save_form(request, path)
+            options = validate(ReadOptions, options.model_dump() | fields)
+            if not path.exists():
+                raise InvalidRequest("The form has no `file`. With curl: `-F file=@table.csv`.")
+        else:
+            await save_body(request, path)
+        upload = await run_in_threadpool(prepare_upload, path, options, service.settings)
+        record = await run_in_threadpool(service.add_dataset, upload)
+    response.headers["Location"] = f"/datasets/{record.id}"
+    return _describe(record)
+
+
+@router.get("", summary="List the datasets, the newest first")
+def list_datasets(service: TheService, cursor: Cursor = None) -> Page[Dataset]:
+    with service.database.reading() as session:
+        records, last = page(session, select(DatasetRecord), DatasetRecord.serial, cursor)
+    return Page[Dataset](items=[_describe(record) for record in records], next=last)
+
+
+@router.get("/{id}", summary="Show a dataset, with a profile of each column")
+def get_dataset(service: TheService, id: DatasetId) -> ProfiledDataset:
+    with service.database.reading() as session:
+        return _describe(datasets.get_dataset(session, id))
+
+
+@router.get("/{id}/rows", summary="Show a dataset's first rows, as they were read")
+def get_rows(
+    service: TheService, id: DatasetId, limit: Annotated[int, Query(ge=1, le=100_000)] = 100
+) -> DatasetRows:
+    table = service.open_table(id)
+    if min(limit, table.facts.rows) * len(table.profiles) > _MOST_CELLS:
+        raise InvalidRequest(
+            f"For this table, `limit` goes up to {_MOST_CELLS // len(table.profiles):,}."
+        )
+    columns = table.typed(table.profiles, limit)
+    rows = zip(*(series.to_list() for series in columns.values()), strict=True)
+    return DatasetRows(rows=[dict(zip(columns, row, strict=True)) for row in rows])
+
+
+@router.delete("/{id}", status_code=204, summary="Delete a dataset")
+def delete_dataset(service: TheService, id: DatasetId) -> None:
+    """The versions that were trained on it go on serving."""
+    with service.database.writing() as session:
+        datasets.delete_dataset(session, id)
+
+
+def _describe(record: DatasetRecord) -> ProfiledDataset:
+    columns = [ColumnProfile.model_validate(column) for column in record.columns]
+    warnings = [describe_strays(column) for column in columns if column.strays]
+    return ProfiledDataset(
+        id=record.id,
+        created_at=record.created_at,
+        rows=record.rows,
+        columns=columns,
+        warnings=warnings,
+    )

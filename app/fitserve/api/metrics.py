@@ -1,0 +1,190 @@
+"""`/metrics`."""
+
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Depends, Path, Query, Response
+from pydantic import TypeAdapter
+
+from fitserve.api.bodies import check_one_source, json_body, parse_json
+from fitserve.api.openapi import gives, takes
+from fitserve.api.parameters import ModelName, Reference, TheService, shown
+from fitserve.errors import InvalidRequest, InvalidRows, NotFound, quote, suggest
+from fitserve.evaluation.bare import bare_report
+from fitserve.evaluation.plots.material import Material
+from fitserve.registry import models
+from fitserve.schemas.base import validate
+from fitserve.schemas.models import Insight
+from fitserve.schemas.reports import (
+    AnyReport,
+    BarePredictions,
+    CompareRequest,
+    Comparison,
+    LabelledRows,
+    PlotKind,
+    RegressionReport,
+)
+from fitserve.schemas.training import Decision, RowSource
+from fitserve.scoring.arrays import Array
+from fitserve.serving import example
+from fitserve.serving.assessment import Source, Subject, assess, compare, read_source
+from fitserve.serving.service import Service
+from fitserve.serving.versions import parse_reference
+
+router = APIRouter(prefix="/metrics", tags=["metrics"])
+
+_REPORT: TypeAdapter[AnyReport | None] = TypeAdapter(AnyReport | None)
+_POINTS_PLOTTED = 500
+_BARE = {
+    "actual": ["no", "yes", "yes"],
+    "probabilities": [[0.8, 0.2], [0.4, 0.6], [0.1, 0.9]],
+    "classes": ["no", "yes"],
+}
+_LABELLED = [
+    example.ROW | {"species": "setosa"},
+    dict(zip(example.ROW, (6.7, 3.1, 5.9, 2.2), strict=True)) | {"species": "virginica"},
+]
+
+
+@router.post(
+    "", summary="Report on predictions from anywhere", openapi_extra=takes(BarePredictions, _BARE)
+)
+def report_on_predictions(
+    body: Annotated[BarePredictions, Depends(json_body(BarePredictions))],
+) -> AnyReport:
+    return bare_report(body)
+
+
+@router.get("/{model}", summary="Get a version's validation report")
+def get_report(
+    service: TheService,
+    model: Reference,
+    threshold: Annotated[
+        float | None, Query(description="Two classes: counts the errors at this threshold.")
+    ] = None,
+    costs: Annotated[
+        str | None,
+        Query(
+            description='Two classes: JSON such as `{"false_positive": 1, "false_negative": 5}`.'
+        ),
+    ] = None,
+) -> AnyReport:
+    """Each row in it was scored by a model that was prepared, tuned and fitted without that row."""
+    report = _stored_report(service, model)
+    if report is None:
+        raise NotFound(
+            "This version was not validated, so it has no report. POST labelled rows here, or "
+            "train it again with another `validation`."
+        )
+    decision = validate(
+        Decision, {"threshold": threshold, "costs": costs and parse_json(costs.encode())}
+    )
+    if not decision.is_given:
+        return report
+    subject = service.subject(f"{report.model}@{report.version}")
+    if len(subject.details.classes or ()) != 2:
+        raise InvalidRequest("`threshold` and `costs` need a version with two classes.")
+    fresh = subject.evidence.held_out[0].report(subject.details.classes, decision, None)
+    kept = ("model", "version", "validation", "importance", "actual_vs_expected")
+    fresh.warnings = list(
+        dict.fromkeys(fresh.warnings + [w for w in report.warnings if not w.startswith("`")])
+    )
+    return fresh.model_copy(update={name: getattr(report, name) for name in kept})
+
+
+@router.post(
+    "/{model}",
+    summary="Report on a version with new labelled rows",
+    openapi_extra=takes(LabelledRows, {"rows": _LABELLED}),
+)
+def report_on_rows(
+    service: TheService,
+    model: Reference,
+    body: Annotated[LabelledRows, Depends(json_body(LabelledRows))],
+) -> AnyReport:
+    """It warns if the version was fitted on these rows."""
+    return assess(service.subject(model), _source(service, body), body).report
+
+
+@router.post(
+    "/{name}/compare",
+    summary="Compare versions on the same labelled rows",
+    openapi_extra=takes(CompareRequest, {"versions": [1, "latest"], "rows": _LABELLED}),
+)
+def compare_versions(
+    service: TheService,
+    name: ModelName,
+    body: Annotated[CompareRequest, Depends(json_body(CompareRequest))],
+) -> Comparison:
+    """Gives each version's report, and its paired differences from the first, with intervals."""
+    return compare(
+        [service.subject(f"{name}@{version}") for version in body.versions], _source(service, body)
+    )
+
+
+@router.get(
+    "/{model}/plots/{kind}.svg",
+    summary="Draw a plot of a version",
+    response_class=Response,
+    responses=gives("image/svg+xml"),
+)
+def get_plot(
+    service: TheService,
+    model: Reference,
+    kind: Annotated[PlotKind, Path(openapi_examples=shown("confusion"))],
+    target: Annotated[
+        str | None, Query(description="With several targets; by default the first.")
+    ] = None,
+) -> Response:
+    """A plot that does not apply to the version gives a 422 that says what it needs."""
+    # Matplotlib would add half a second to every start.
+    from fitserve.evaluation.plots.render import render
+
+    subject = service.subject(model)
+    served, details = subject.served, subject.details
+    names = [one.column.name for one in served.artifact.targets]
+    if target is not None and target not in names:
+        raise InvalidRequest(f"{quote(target)} is not a target. {suggest(target, names)}")
+    place = names.index(target or names[0])
+    report = _stored_report(service, f"{served.model}@{served.version}")
+    if isinstance(report, RegressionReport) and report.targets:
+        report = report.targets[names[place]]
+    insights: dict[str, Insight] = {
+        "" if fit.label is None else str(fit.label): fit
+        for fit in details.fits or []
+        if fit.target in (None, names[place])
+    }
+    material = Material(
+        served.artifact,
+        place,
+        insights or {"": details},
+        report,
+        subject.evidence.held_out.get(place),
+        partial(_training_rows, service, subject, place),
+    )
+    headers = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+    return Response(render(kind, material), media_type="image/svg+xml", headers=headers)
+
+
+def _stored_report(service: Service, reference: str) -> AnyReport | None:
+    with service.database.reading() as session:
+        record = models.get_version(session, *parse_reference(reference))
+        names = {"model": record.model, "version": record.version}
+        return _REPORT.validate_python(record.report and record.report | names)
+
+
+def _source(service: Service, body: RowSource) -> Source:
+    check_one_source(body)
+    return body.rows or service.open_table(body.dataset or "")
+
+
+def _training_rows(service: Service, subject: Subject, target: int) -> tuple[Array, Array] | None:
+    artifact = subject.served.artifact
+    try:
+        table = service.open_table(subject.details.dataset)
+        matrix = read_source(table, [*artifact.features, artifact.targets[target].column])
+    except (NotFound, InvalidRows):
+        return None
+    rows = np.random.default_rng(0).permutation(len(matrix))[:_POINTS_PLOTTED]
+    return matrix[rows, :-1], matrix[rows, -1]

@@ -1,0 +1,69 @@
+"""Describes to OpenAPI what FastAPI cannot see: bodies that we read, the key, and problems."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from fitserve.api.parameters import shown
+from fitserve.api.problems import MEDIA_TYPE
+from fitserve.schemas.algorithms import ALGORITHMS
+from fitserve.schemas.training import JobProblem
+
+_REF = "#/components/schemas/{model}"
+_mentioned: list[type[BaseModel]] = [JobProblem, *(one.params for one in ALGORITHMS.values())]
+
+FILE = {"type": "string", "format": "binary"}
+
+
+def reference(schema: type[BaseModel]) -> dict[str, str]:
+    _mentioned.append(schema)
+    return {"$ref": _REF.format(model=schema.__name__)}
+
+
+def takes(
+    schema: type[BaseModel] | None, example: object, others: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return a route's `openapi_extra` for a JSON body, and for bodies of other media types."""
+    content = (
+        {"application/json": {"schema": reference(schema), "examples": shown(example)}}
+        if schema
+        else {}
+    )
+    return {"requestBody": {"required": True, "content": content | (others or {})}}
+
+
+def gives(media_type: str) -> dict[int | str, dict[str, Any]]:
+    """Return a route's `responses` for an answer that is text of this type."""
+    return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
+
+
+def complete_schema(app: FastAPI, public_paths: frozenset[str]) -> None:
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        if app.openapi_schema:
+            return app.openapi_schema
+        document = generate()
+        inputs = [(schema, "validation") for schema in dict.fromkeys(_mentioned)]
+        schemas = document["components"]["schemas"]
+        for name, schema in models_json_schema(inputs, ref_template=_REF)[1]["$defs"].items():  # type: ignore[arg-type]
+            schemas.setdefault(name, schema)
+        for name in ("HTTPValidationError", "ValidationError"):
+            schemas.pop(name, None)
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        failure = {"content": {MEDIA_TYPE: {"schema": reference(JobProblem)}}}
+        for path, operations in document["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [] if path in public_paths else [{"key": []}]
+                operation["responses"].pop("422", None)
+                operation["responses"]["4XX"] = failure | {
+                    "description": "The request is at fault."
+                }
+                operation["responses"]["5XX"] = failure | {
+                    "description": "The service is at fault."
+                }
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]

@@ -1,0 +1,123 @@
+"""`/predict`."""
+
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+import orjson
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from fitserve.api.bodies import parse_json
+from fitserve.api.openapi import FILE, takes
+from fitserve.api.parameters import Reference, TheService, shown
+from fitserve.errors import InvalidRequest
+from fitserve.schemas.base import validate
+from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.predictions import PredictExample, Prediction, PredictOptions, PredictRequest
+from fitserve.serving import example
+from fitserve.serving.answers import answer
+from fitserve.serving.service import Service
+from fitserve.serving.versions import Served
+from fitserve.tables.files import read_file
+from fitserve.tables.inference import adapt_decimal_marks
+from fitserve.tables.reading import raw_value, read_matrix
+
+router = APIRouter(prefix="/predict", tags=["prediction"])
+
+# Below both of these, about a millisecond's work, a request stays on the event loop.
+_LIGHT_BYTES = 65_536
+_LIGHT_COST = 5_000_000
+_DEFAULTS = PredictOptions()
+_TABLE_TYPES = (b"text/csv", b"text/tab-separated-values", b"application/vnd.apache.")
+_TABLES = {
+    "text/csv": {
+        "schema": {"type": "string"},
+        "examples": shown(f"{','.join(example.ROW)}\n{','.join(map(str, example.ROW.values()))}\n"),
+    },
+    "application/vnd.apache.arrow.stream": {"schema": FILE},
+}
+
+
+@router.post(
+    "/{model}",
+    summary="Predict from raw rows",
+    response_model=Prediction,
+    openapi_extra=takes(PredictRequest, {"rows": [example.ROW]}, _TABLES),
+)
+async def predict(
+    request: Request, service: TheService, model: Reference, _: Annotated[PredictOptions, Query()]
+) -> Response:
+    """Options go in the JSON body or in the query.
+
+    An unseen level is scored as a typical row. It, and a number far outside the training
+    range, are named in `warnings`.
+    """
+    # The gate calls `answer_request` itself, ahead of the router.
+    headers, query = dict(request.scope["headers"]), request.scope["query_string"]
+    content = await answer_request(service, model, await request.body(), headers, query)
+    return Response(content, media_type="application/json")
+
+
+@router.get("/{model}/example", summary="Get a body that this version can predict from")
+def get_example(service: TheService, model: Reference) -> PredictExample:
+    """Its row holds the median of each number and the commonest level of each category."""
+    return PredictExample(rows=[service.versions.get(model).artifact.example])
+
+
+async def answer_request(
+    service: Service, reference: str, body: bytes, headers: dict[bytes, bytes], query: bytes
+) -> bytes:
+    versions = service.versions
+    served = versions.loaded(reference) or await run_in_threadpool(versions.get, reference)
+    asked = dict(parse_qsl(query.decode("latin-1"))) if query else {}
+    if headers.get(b"content-type", b"").lower().startswith(_TABLE_TYPES):
+        return await run_in_threadpool(_answer_table, service, served, body, asked)
+    if len(body) > _LIGHT_BYTES:
+        return await run_in_threadpool(lambda: _answer_rows(served, *_parse(body, asked)))
+    rows, options = _parse(body, asked)
+    if options.explain or len(rows) * served.artifact.cost > _LIGHT_COST:
+        return await run_in_threadpool(_answer_rows, served, rows, options)
+    return _answer_rows(served, rows, options)
+
+
+def _parse(body: bytes, asked: dict[str, str]) -> tuple[list[Any], PredictOptions]:
+    document = parse_json(body)
+    rows = document.pop("rows", None) if isinstance(document, dict) else None
+    if not (rows and isinstance(rows, list)):
+        raise InvalidRequest(
+            'The body needs `rows`, a list of at least one row: {"rows": [{"feature": 1}]}. '
+            "GET /predict/{model}/example gives a body that works."
+        )
+    return rows, validate(PredictOptions, asked | document) if asked or document else _DEFAULTS
+
+
+def _answer_rows(served: Served, rows: list[Any], options: PredictOptions) -> bytes:
+    reader = served.artifact.reader
+    values = reader.flatten(rows, options.columns)
+    X = reader.read(values)
+    return _dump(answer(served, X, lambda row, place: values[row * X.shape[1] + place], options))
+
+
+def _answer_table(service: Service, served: Served, body: bytes, asked: dict[str, str]) -> bytes:
+    reading = validate(
+        ReadOptions, {name: asked.pop(name) for name in ReadOptions.model_fields if name in asked}
+    )
+    options, settings, reader = (
+        validate(PredictOptions, asked),
+        service.settings,
+        served.artifact.reader,
+    )
+    with service.scratch_file() as path:
+        path.write_bytes(body)
+        table = read_file(
+            path, reading, max_bytes=settings.max_body_bytes, max_columns=settings.max_columns
+        ).columns
+    reader.require(list(table), "The table")
+    X = read_matrix(table, adapt_decimal_marks(reader.columns, table, reading.decimal))
+    return _dump(
+        answer(served, X, lambda row, place: raw_value(table[reader.names[place]][row]), options)
+    )
+
+
+def _dump(fields: dict[str, Any]) -> bytes:
+    return orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -1,0 +1,77 @@
+"""What a version keeps beside its artifact: hashes of its rows, and its held-out predictions."""
+
+from dataclasses import dataclass
+from io import BytesIO
+
+import numpy as np
+
+from fitserve.evaluation.figures import Weighting
+from fitserve.evaluation.labelled import Scored
+from fitserve.scoring.arrays import Array, kernel, reads, writes
+
+
+@dataclass(frozen=True)
+class Evidence:
+    seen: Array
+    """The sorted hashes of the rows that the first target was fitted on."""
+    held_out: dict[int, Scored]
+    """By target: all validation rows of two classes, and otherwise a sample of them."""
+
+    def warn_of_seen_rows(self, X: Array, y: Array, *, is_own: bool = False) -> list[str]:
+        """Warn of the training table itself, or if more rows match it than would by chance."""
+        hashes = hash_rows(X, y)
+        found = self.seen[np.searchsorted(self.seen, hashes).clip(max=len(self.seen) - 1)] == hashes
+        # A new row has a twin in training about as often as a training row does.
+        twins = self.seen[1:] == self.seen[:-1]
+        chance = (np.append(twins, False) | np.append(False, twins)).mean()
+        margin = 3 * np.sqrt(chance * (1 - chance) * (1 / len(y) + 2 / len(self.seen)))
+        if found.mean() <= (0 if is_own else chance + margin):
+            return []
+        return [
+            f"The version was fitted on {found.sum():,} of these {len(y):,} rows, so the figures "
+            "are optimistic. Use rows that were not in its training data."
+        ]
+
+    def dump(self) -> bytes:
+        arrays = {"seen": self.seen}
+        for target, scored in self.held_out.items():
+            own = vars(scored) | vars(scored.weighting)
+            arrays |= {
+                f"{target}.{name}": a for name, a in own.items() if isinstance(a, np.ndarray)
+            }
+        buffer = BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        return buffer.getvalue()
+
+    @classmethod
+    def load(cls, content: bytes) -> "Evidence":
+        with np.load(BytesIO(content), allow_pickle=False) as arrays:
+            held_out = {
+                int(target): Scored(
+                    arrays[f"{target}.actual"],
+                    arrays[f"{target}.predicted"],
+                    Weighting(arrays[f"{target}.weights"], arrays.get(f"{target}.clusters")),
+                    arrays.get(f"{target}.exposure"),
+                )
+                for target in {name.partition(".")[0] for name in arrays} - {"seen"}
+            }
+            return cls(arrays["seen"], held_out)
+
+
+def hash_rows(X: Array, y: Array) -> Array:
+    """Return a 64-bit hash of each read row with its target. Stored versions rely on this one."""
+    hashes = np.zeros(len(X), dtype=np.uint64)
+    _mix(X, hashes)
+    _mix(y.astype(np.float64).reshape(-1, 1), hashes)
+    return hashes
+
+
+@kernel(reads("float64", 2), writes("uint64"))
+def _mix(X: Array, hashes: Array) -> None:
+    for row in range(X.shape[0]):
+        state = hashes[row]
+        for value in X[row]:
+            bits = np.uint64(1) if np.isnan(value) else np.float64(value + 0.0).view(np.uint64)
+            state ^= bits
+            state = (state ^ state >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
+        hashes[row] = state

@@ -1,0 +1,1 @@
+"""The SQL records of datasets, jobs, models and versions, and the queries on them."""

@@ -1,0 +1,79 @@
+"""Connections, transactions and paging, alike on SQLite and PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+from sqlalchemy import URL, Select, create_engine, event, exc, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import InstrumentedAttribute, Session
+
+from fitserve.errors import InvalidRequest, Unavailable
+from fitserve.registry.records import Record
+from fitserve.settings import Settings
+
+PAGE_SIZE = 100
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        if settings.database_url:
+            url = make_url(settings.database_url)
+        else:
+            url = URL.create("sqlite", database=str(settings.folder() / "registry.db"))
+        self.is_sqlite = url.drivername == "sqlite"
+        if not self.is_sqlite:
+            url = url.set(drivername="postgresql+psycopg")
+        self.url = url.render_as_string(hide_password=False)
+        self.engine = create_engine(
+            url,
+            connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 5},
+            pool_pre_ping=not self.is_sqlite,
+            hide_parameters=True,
+            json_serializer=lambda value: orjson.dumps(value).decode(),
+            json_deserializer=orjson.loads,
+        )
+        if self.is_sqlite:
+            event.listen(
+                self.engine, "connect", lambda link, _: link.execute("PRAGMA foreign_keys=ON")
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        try:
+            with Session(self.engine, expire_on_commit=False) as session:
+                yield session
+        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+            raise Unavailable("The database is out of reach. Try again shortly.") from error
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """A transaction, committed if the block ends without an exception."""
+        with self.reading() as session, session.begin():
+            if self.is_sqlite:
+                # SQLite would take its lock at the first write, after our reads had gone stale.
+                session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+            yield session
+
+
+def upsert(session: Session, record: type[Record], key: dict[str, Any], **values: Any) -> None:
+    """Insert a row, or update the one that has this key."""
+    dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
+    statement = dialect.insert(record).values(**key, **values)
+    session.execute(statement.on_conflict_do_update(index_elements=[*key], set_=values))
+
+
+def page(
+    session: Session, query: Select[Any], key: InstrumentedAttribute[Any], cursor: str | None
+) -> tuple[list[Any], str | None]:
+    """Return one page and the next cursor: names in their order, numbers from the highest."""
+    is_number = key.type.python_type is int
+    if cursor is not None:
+        if is_number and not (cursor.isdecimal() and len(cursor) < 19):
+            raise InvalidRequest("`cursor` must be the `next` of an earlier page of this list.")
+        query = query.where(key < int(cursor) if is_number else key > cursor)
+    records = session.scalars(query.order_by(key.desc() if is_number else key).limit(PAGE_SIZE + 1))
+    found = list(records)
+    last = str(getattr(found[PAGE_SIZE - 1], key.key)) if len(found) > PAGE_SIZE else None
+    return found[:PAGE_SIZE], last

@@ -1,0 +1,66 @@
+"""Queries on jobs. The job's row, not the queue, is the truth about it."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from fitserve.errors import Conflict, FitFailed, FitserveError, NotFound, quote
+from fitserve.registry.records import JobRecord, now
+
+ACTIVE = ("queued", "running")
+MAX_CRASHES = 3
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start of a job. A later start, or the job's end, takes the job away from it."""
+
+    job_id: str
+    number: int
+
+
+def get_job(session: Session, job_id: str, *, lock: bool = False) -> JobRecord:
+    query = select(JobRecord).where(JobRecord.id == job_id)
+    if record := session.scalar(query.with_for_update() if lock else query):
+        return record
+    raise NotFound(f"There is no job {quote(job_id)}. GET /jobs lists them.")
+
+
+def start_job(session: Session, job_id: str, cause: str) -> Attempt | None:
+    """Begin a new attempt, unless the job has ended or has crashed too often.
+
+    `cause` says what stopped the last attempt, should the job turn out to be running still.
+    """
+    job = get_job(session, job_id, lock=True)
+    if job.status == "running":
+        job.crashes += 1
+        if job.crashes >= MAX_CRASHES:
+            fail_job(
+                job, FitFailed(f"The job crashed {job.crashes} times. The last time, {cause}.")
+            )
+    if job.status not in ACTIVE:
+        return None
+    job.status, job.progress, job.started_at = "running", 0.0, now()
+    job.attempt += 1
+    return Attempt(job.id, job.attempt)
+
+
+def held_job(session: Session, attempt: Attempt, *, lock: bool = True) -> JobRecord | None:
+    """Return the job if it still belongs to this attempt."""
+    job = get_job(session, attempt.job_id, lock=lock)
+    return job if job.status == "running" and job.attempt == attempt.number else None
+
+
+def fail_job(job: JobRecord, error: FitserveError) -> None:
+    job.status, job.finished_at = "failed", now()
+    job.error, job.error_code = str(error), error.code
+
+
+def cancel_job(session: Session, job_id: str) -> JobRecord:
+    job = get_job(session, job_id, lock=True)
+    if job.status in ACTIVE:
+        job.status, job.finished_at = "cancelled", now()
+    elif job.status != "cancelled":
+        raise Conflict(f"The job has {job.status} already, and cannot be cancelled.")
+    return job

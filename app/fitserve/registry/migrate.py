@@ -1,0 +1,41 @@
+"""Brings the database up to date."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from dbos import DBOS
+from sqlalchemy import func, select
+
+from fitserve.errors import Unavailable
+from fitserve.registry.database import Database
+
+_LOCK = int.from_bytes(b"fitserve")
+
+
+def alembic_config() -> Config:
+    # The wheel carries the scripts inside the package; a checkout has them at its root.
+    package = Path(__file__).parents[1]
+    root = package if (package / "migrations").is_dir() else package.parents[1]
+    config = Config()
+    config.set_main_option("script_location", str(root / "migrations").replace("%", "%%"))
+    return config
+
+
+def migrate(database: Database) -> None:
+    """Upgrade fitserve's tables and the queue's. Processes that start together take turns."""
+    config = alembic_config()
+    if database.is_sqlite:
+        with database.reading() as session:
+            session.connection().exec_driver_sql("PRAGMA journal_mode=WAL")
+    with database.writing() as session:
+        if not database.is_sqlite:
+            session.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+        connection = config.attributes["connection"] = session.connection()
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        if MigrationContext.configure(connection).get_current_revision() not in {None, *known}:
+            raise Unavailable("A newer release of fitserve wrote this database. Upgrade fitserve.")
+        command.upgrade(config, "head")
+    DBOS.migrate(database.url)

@@ -1,0 +1,58 @@
+"""Puts jobs on the durable queue, which DBOS keeps in the registry's own database."""
+
+from typing import Any
+from uuid import uuid4
+
+from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from fitserve.errors import InvalidRequest
+from fitserve.registry.database import Database
+from fitserve.registry.records import JobRecord
+
+APPLICATION = "fitserve"
+# A constant: DBOS's default, a hash of the code, would strand queued jobs at each upgrade.
+APPLICATION_VERSION = "1"
+QUEUE = "training"
+WORKFLOW = "train"
+
+
+class Queue:
+    def __init__(self, database: Database) -> None:
+        self._client = DBOSClient(
+            system_database_engine=database.engine,
+            serializer=DBOSPortableJSONSerializer(),
+            application_name=APPLICATION,
+            retry_connection_errors=False,
+            lazy=True,
+        )
+
+    def add(
+        self, session: Session, request: dict[str, Any], *, key: str | None, job_id: str | None
+    ) -> JobRecord:
+        """Record and enqueue a job in the caller's transaction, or return the one of this key."""
+        if key and (job := session.scalar(select(JobRecord).filter_by(idempotency_key=key))):
+            if job.request != request:
+                raise InvalidRequest(
+                    f"This Idempotency-Key belongs to job {job.id}, whose request was different. "
+                    "Use a new key for a new request."
+                )
+            return job
+        job = JobRecord(
+            id=job_id or uuid4().hex,
+            idempotency_key=key,
+            model=request["name"],
+            dataset=request["dataset"],
+            request=request,
+        )
+        session.add(job)
+        session.flush()
+        options = EnqueueOptions(
+            workflow_name=WORKFLOW,
+            queue_name=QUEUE,
+            workflow_id=job.id,
+            app_version=APPLICATION_VERSION,
+        )
+        self._client.enqueue_in_transaction(session, options, job.id)
+        return job

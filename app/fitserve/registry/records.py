@@ -1,0 +1,168 @@
+"""The registry's tables."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """A time that comes back in UTC from both databases."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+class Record(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        datetime: UtcTime,
+        dict[str, Any]: JSON,
+        list[Any]: JSON,
+    }
+
+
+class BlobRecord(Record):
+    """A blob that is in the store, or on its way there."""
+
+    __tablename__ = "blobs"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    claimed_at: Mapped[datetime]
+
+
+def _blob() -> Mapped[str]:
+    return mapped_column(ForeignKey("blobs.digest"), index=True)
+
+
+class DatasetRecord(Record):
+    __tablename__ = "datasets"
+
+    serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    rows: Mapped[int] = mapped_column(BigInteger)
+    columns: Mapped[list[Any]]
+    options: Mapped[dict[str, Any]]
+    source_blob: Mapped[str] = _blob()
+    table_blob: Mapped[str] = _blob()
+
+
+class JobRecord(Record):
+    __tablename__ = "jobs"
+
+    serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    model: Mapped[str] = mapped_column(index=True)
+    dataset: Mapped[str] = mapped_column(index=True)
+    request: Mapped[dict[str, Any]]
+    status: Mapped[str] = mapped_column(default="queued", index=True)
+    progress: Mapped[float] = mapped_column(default=0.0)
+    attempt: Mapped[int] = mapped_column(default=0)
+    """Counts the starts. Only the latest may report on the job or end it."""
+    crashes: Mapped[int] = mapped_column(default=0)
+    version: Mapped[int | None]
+    promoted: Mapped[bool] = mapped_column(default=False)
+    warnings: Mapped[list[Any]] = mapped_column(default=list)
+    error: Mapped[str | None]
+    error_code: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+
+class ModelRecord(Record):
+    """A name. The row outlives the model's deletion, so that no number is used again."""
+
+    __tablename__ = "models"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+    last_version: Mapped[int]
+
+
+class VersionRecord(Record):
+    __tablename__ = "versions"
+    __table_args__ = (UniqueConstraint("job"),)
+
+    model: Mapped[str] = mapped_column(ForeignKey("models.name"), primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+    job: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    task: Mapped[str]
+    algorithm: Mapped[str]
+    metrics: Mapped[dict[str, Any]]
+    artifact_blob: Mapped[str] = _blob()
+    evidence_blob: Mapped[str] = _blob()
+    details: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    report: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+
+
+class AliasRecord(Record):
+    __tablename__ = "aliases"
+    __table_args__ = (
+        ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"]),
+    )
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    alias: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int]
+
+
+class AliasMoveRecord(Record):
+    __tablename__ = "alias_moves"
+
+    serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    model: Mapped[str] = mapped_column(ForeignKey("models.name"), index=True)
+    alias: Mapped[str]
+    version: Mapped[int]
+    previous: Mapped[int | None]
+    actor: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class RevisionRecord(Record):
+    """One row, which counts the changes to versions and aliases, and is their lock."""
+
+    __tablename__ = "registry_revision"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    revision: Mapped[int] = mapped_column(BigInteger)
+
+
+class WorkerRecord(Record):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    seen_at: Mapped[datetime]

@@ -1,0 +1,31 @@
+"""The table of algorithms. Each is fitted by the module of its name in `fitserve.algorithms`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fitserve.schemas import params
+
+Multiclass = Literal["softmax", "one_vs_rest", "baseline"]
+Normalize = Literal["softmax", "sum"]
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    params: type[params.Params]
+    multiclass: tuple[Multiclass, ...] = ("softmax", "one_vs_rest")
+    """The choices that it offers for three or more classes, the default first."""
+    takes_offset: bool = True
+
+
+ALGORITHMS = {
+    "linear": Algorithm(params.LinearParams, ()),
+    "logistic": Algorithm(params.LogisticParams, ("softmax", "one_vs_rest", "baseline")),
+    "glm": Algorithm(params.GlmParams),
+    "ordinal": Algorithm(params.OrdinalParams, ()),
+    "svm": Algorithm(params.SvmParams, ("one_vs_rest",), takes_offset=False),
+    "tree": Algorithm(params.TreeParams, takes_offset=False),
+    "forest": Algorithm(params.ForestParams, takes_offset=False),
+    "boosting": Algorithm(params.BoostingParams),
+    "neural_net": Algorithm(params.NeuralNetParams),
+}
+DEFAULT_ALGORITHM = "boosting"

@@ -1,0 +1,95 @@
+"""Datasets, their columns, and the options that say how to read a file."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from fitserve.schemas.base import Answer, Label, Request
+
+ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
+DecimalMark = Literal[".", ","]
+Format = Literal["csv", "tsv", "parquet", "arrow", "json", "jsonl"]
+
+
+class ReadOptions(Request):
+    format: Format | None = None
+    """By default, recognised from the content. Any of them may be gzipped."""
+    separator: str | None = None
+    """The character between CSV fields. By default a comma, semicolon, tab or bar."""
+    decimal: DecimalMark | None = None
+    """The decimal mark, where the file leaves it ambiguous."""
+    encoding: str = Field("utf-8", pattern=r"^[\w. -]{1,40}$")
+    """The encoding of a text file, such as `cp1252` or `utf-16`."""
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = "\t" if separator in ("tab", r"\t") else separator
+        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
+            raise ValueError("give one ASCII character, or `tab`.")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except (LookupError, UnicodeError):
+            raise ValueError("this is not the name of a text encoding.") from None
+        return encoding
+
+
+class LevelCount(Answer):
+    level: Label
+    rows: int
+
+
+class StrayValue(Answer):
+    row: int
+    value: str
+
+
+class Column(Answer):
+    name: str
+    type: ColumnType
+    missing: int
+    """The number of rows with no value."""
+
+
+class ColumnProfile(Column):
+    distinct: int
+    min: float | str | None = None
+    max: float | str | None = None
+    mean: float | None = None
+    levels: list[LevelCount] | None = None
+    """The commonest levels of a category."""
+    is_whole: bool = False
+    """Whether every number is a whole number."""
+    is_row_number: bool = False
+    """Whether the column counts the rows, from 0 or from 1."""
+    is_quoted: bool = False
+    """Whether a format that has types held these values as text."""
+    decimal: DecimalMark = "."
+    is_grouped: bool = False
+    """Whether the file separates the thousands in this column."""
+    strays: int = 0
+    """The number of rows, in a column of numbers or dates, that hold something else."""
+    stray_examples: list[StrayValue] = []
+
+
+class Dataset(Answer):
+    id: str
+    """Follows from the content: the same file, read the same way, is the same dataset."""
+    created_at: datetime
+    rows: int
+    columns: list[Column]
+    warnings: list[str]
+
+
+class ProfiledDataset(Dataset):
+    columns: list[ColumnProfile]  # type: ignore[assignment]
+
+
+class DatasetRows(Answer):
+    rows: list[dict[str, Any]]

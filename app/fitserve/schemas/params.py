@@ -1,0 +1,217 @@
+"""Each algorithm's parameters. One that is left out is chosen from the data."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fitserve.schemas.base import Request, Task
+
+Positive = Annotated[float, Field(gt=0, le=1e12)]
+Penalty = Literal["none", "ridge", "lasso", "elastic_net"]
+Family = Literal[
+    "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian", "tweedie"
+]
+LinkName = Literal[
+    "identity", "log", "inverse", "inverse_squared", "sqrt", "logit", "probit", "cloglog"
+]
+
+# The first link of each family is its default.
+LINKS: dict[Family, tuple[LinkName, ...]] = {
+    "gaussian": ("identity", "log", "inverse"),
+    "binomial": ("logit", "probit", "cloglog"),
+    "poisson": ("log", "identity", "sqrt"),
+    "negative_binomial": ("log", "identity", "sqrt"),
+    "gamma": ("log", "inverse", "identity"),
+    "inverse_gaussian": ("log", "inverse_squared", "inverse", "identity"),
+    "tweedie": ("log", "identity", "sqrt"),
+}
+
+
+class Params(Request):
+    @property
+    def task(self) -> Task | None:
+        """The task that these parameters imply, if they imply one."""
+        return None
+
+    @property
+    def distribution(self) -> Family | None:
+        """The family that the target must belong to, if there is one."""
+        return None
+
+    def _refuse(self, name: str, *, unless: bool, needs: str) -> None:
+        if not unless and name in self.model_fields_set and getattr(self, name) is not None:
+            raise ValueError(f"`params.{name}` has no effect without {needs}.")
+
+
+class PenalisedParams(Params):
+    penalty: Penalty = "none"
+    alpha: Annotated[float, Field(ge=0, le=1e12)] | Literal["cv"] | None = None
+    """The strength of the penalty; by default, chosen by cross-validation."""
+    l1_ratio: float | None = Field(None, ge=0, le=1)
+    """The lasso's share of an elastic net; by default 0.5."""
+
+    @model_validator(mode="after")
+    def _check_penalty(self) -> Self:
+        self._refuse("alpha", unless=self.penalty != "none", needs="a `penalty`")
+        self._refuse("l1_ratio", unless=self.penalty == "elastic_net", needs="`elastic_net`")
+        return self
+
+
+class OrdinalParams(PenalisedParams):
+    link: Literal["logit", "probit"] = "logit"
+
+    @property
+    def task(self) -> Task:
+        return "classification"
+
+
+class LinearParams(PenalisedParams):
+    degree: Annotated[int, Field(ge=1, le=20)] | Literal["cv"] = 1
+    """The highest power of each number."""
+    interactions: bool | list[Annotated[list[str], Field(min_length=2, max_length=2)]] = False
+    """True for all products of features up to `degree` (at least 2), or a list of pairs."""
+    intercept: bool = True
+    solver: Literal["exact", "gradient_descent"] = "exact"
+    learning_rate: Positive | None = None
+    """The fixed step on standardised features. By default, steps adapt and have momentum."""
+    epochs: int | None = Field(None, ge=1, le=1_000_000)
+    """The most steps to take; by default 20,000."""
+
+    @model_validator(mode="after")
+    def _check_solver(self) -> Self:
+        for name in ("learning_rate", "epochs"):
+            self._refuse(name, unless=self.solver != "exact", needs="the `gradient_descent` solver")
+        return self
+
+    @property
+    def task(self) -> Task | None:
+        return "regression"
+
+    @property
+    def distribution(self) -> Family:
+        return "gaussian"
+
+
+class LogisticParams(LinearParams):
+    penalty: Penalty = "ridge"
+    link: Literal["logit", "probit", "cloglog"] = "logit"
+
+    @property
+    def task(self) -> Task:
+        return "classification"
+
+    @property
+    def distribution(self) -> Family:
+        return "binomial"
+
+
+class GlmParams(LinearParams):
+    family: Family = "gaussian"
+    link: LinkName | None = None
+    """By default `identity` for Gaussian, `logit` for binomial, and `log` for the rest."""
+    power: float | None = Field(None, gt=1, lt=2)
+    """The Tweedie variance power; estimated unless given."""
+    theta: Positive | None = None
+    """The negative binomial's size; estimated unless given."""
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        self._refuse("power", unless=self.family == "tweedie", needs="the `tweedie` family")
+        self._refuse("theta", unless=self.family == "negative_binomial", needs="its family")
+        if self.link and self.link not in LINKS[self.family]:
+            links = ", ".join(LINKS[self.family])
+            raise ValueError(f"The {self.family} family takes these links: {links}.")
+        return self
+
+    @property
+    def task(self) -> Task | None:
+        # A binomial target may be classes, or proportions with their trials as weights.
+        return None if self.family == "binomial" else "regression"
+
+    @property
+    def distribution(self) -> Family:
+        return self.family
+
+
+class SvmParams(Params):
+    kernel: Literal["linear", "rbf", "poly", "sigmoid"] = "rbf"
+    C: Positive | None = None
+    """The cost of an error; by default, chosen on held-out rows."""
+    gamma: Positive | None = None
+    """The kernel's scale, on standardised features; by default, chosen on held-out rows."""
+    degree: int = Field(3, ge=1, le=10)
+    epsilon: float = Field(0.1, ge=0, le=10)
+    """For regression, the error that costs nothing, in standard deviations of the target."""
+    landmarks: int | None = Field(None, ge=1, le=5000)
+    """Approximates the kernel by this many rows; by default 1,000 above 25,000 rows."""
+
+    @model_validator(mode="after")
+    def _check_kernel(self) -> Self:
+        for name in ("gamma", "landmarks"):
+            self._refuse(name, unless=self.kernel != "linear", needs="a kernel other than `linear`")
+        self._refuse("degree", unless=self.kernel == "poly", needs="the `poly` kernel")
+        return self
+
+    @property
+    def task(self) -> Task | None:
+        return "regression" if "epsilon" in self.model_fields_set else None
+
+
+class TreeParams(Params):
+    max_depth: int | None = Field(None, ge=1, le=1000)
+    min_samples_leaf: int | None = Field(None, ge=1, le=10**9)
+    """By default, chosen on held-out rows."""
+    max_features: (
+        Annotated[int, Field(ge=1, le=10**6, strict=True)]
+        | Annotated[float, Field(gt=0, le=1)]
+        | Literal["sqrt", "log2"]
+        | None
+    ) = None
+    """The features tried at each split: a count, a share, `sqrt` or `log2`."""
+
+
+class ForestParams(TreeParams):
+    trees: int = Field(100, ge=1, le=5000)
+
+
+class BoostingParams(Params):
+    trees: int | None = Field(None, ge=1, le=20_000)
+    """Rounds of boosting: at most 2,000 with early stopping, and 100 without it."""
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    max_leaves: int | None = Field(None, ge=2, le=4096)
+    max_depth: int | None = Field(None, ge=1, le=1000)
+    min_samples_leaf: int | None = Field(None, ge=1, le=10**9)
+    early_stopping: bool = True
+    """Finds the number of trees on held-out rows, then refits on all of them."""
+    family: Literal["gaussian", "poisson", "gamma", "tweedie"] | None = None
+    """The loss of a regression; by default `gaussian`."""
+    power: float | None = Field(None, gt=1, lt=2)
+    """The Tweedie variance power; by default 1.5."""
+    monotone: dict[str, Literal[-1, 0, 1]] = {}
+    """By feature: 1 if the prediction may only rise with it, -1 if it may only fall."""
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        self._refuse("power", unless=self.family == "tweedie", needs="the `tweedie` family")
+        return self
+
+    @property
+    def task(self) -> Task | None:
+        return "regression" if self.family else None
+
+    @property
+    def distribution(self) -> Family | None:
+        return self.family
+
+
+class NeuralNetParams(Params):
+    hidden: list[Annotated[int, Field(ge=1, le=4096)]] = Field([128, 64], max_length=10)
+    """The width of each hidden layer."""
+    activation: Literal["relu", "tanh", "logistic"] = "relu"
+    l1: float = Field(0, ge=0, le=1000)
+    l2: float | None = Field(None, ge=0, le=1000)
+    """By default, weaker the more rows there are."""
+    learning_rate: float | None = Field(None, gt=0, le=1000)
+    epochs: int | None = Field(None, ge=1, le=100_000)
+    """Passes over the rows: an upper limit, with early stopping."""
+    early_stopping: bool = True

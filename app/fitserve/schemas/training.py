@@ -1,0 +1,167 @@
+"""The request that trains a version, and the job that carries it out."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fitserve.errors import quote, suggest
+from fitserve.schemas.algorithms import ALGORITHMS, DEFAULT_ALGORITHM, Multiclass, Normalize
+from fitserve.schemas.base import Answer, Label, Name, Probability, Problem, Request, Task
+from fitserve.schemas.datasets import ColumnType
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+WeightType = Literal["frequency", "precision"]
+ShortText = Annotated[str, Field(max_length=256)]
+
+
+class RowSource(Request):
+    dataset: Name | None = None
+    """The id of a dataset. Give this or `rows`."""
+    rows: list[dict[str, Any]] | None = None
+    """Records, in place of a dataset."""
+
+
+class Condition(Request):
+    column: str
+    op: Literal["==", "=", "!=", "<", "<=", ">", ">=", "in", "not_in"]
+    value: Label | list[Label | None] | None
+    """A value as the column spells it, null for a gap, or a list for `in` and `not_in`."""
+
+    @model_validator(mode="after")
+    def _check_value(self) -> Self:
+        if isinstance(self.value, list) != (self.op in ("in", "not_in")):
+            raise ValueError("`in` and `not_in` take a list, and the others one value.")
+        return self
+
+
+class Costs(Request):
+    false_positive: float = Field(gt=0, le=1e15)
+    false_negative: float = Field(gt=0, le=1e15)
+
+
+class Decision(Request):
+    """How a probability becomes one of two classes."""
+
+    threshold: Probability | None = None
+    """The probability from which the positive class is predicted."""
+    costs: Costs | None = None
+    """In place of `threshold`: has it chosen so that the errors cost least."""
+
+    @model_validator(mode="after")
+    def _check_threshold(self) -> Self:
+        if self.threshold is not None and self.costs:
+            raise ValueError("Give `threshold` or `costs`, not both.")
+        return self
+
+    @property
+    def is_given(self) -> bool:
+        return self.threshold is not None or self.costs is not None
+
+
+class Validation(Request):
+    method: Literal["auto", "cv", "holdout", "none"] = "auto"
+    """`auto` cross-validates a small table, and holds out rows of a large one."""
+    folds: int | None = Field(None, ge=2, le=100)
+    """For `cv`; by default 5."""
+    fraction: float | None = Field(None, gt=0, lt=1)
+    """For `holdout`; by default 0.2."""
+    dataset: Name | None = None
+    """A second dataset to validate on, in place of rows of the first."""
+    group: str | None = None
+    """A column whose rows stay on one side of every split."""
+    time: str | None = None
+    """A column by which validation rows come later than training rows."""
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        methods = {"folds": {"cv"}, "fraction": {"holdout"}, "dataset": {"holdout"}}
+        for name in ("folds", "fraction", "dataset", "group", "time"):
+            usable = {"auto", *methods.get(name, {"cv", "holdout"})}
+            if getattr(self, name) is not None and self.method not in usable:
+                raise ValueError(f"`{name}` has no effect with the method `{self.method}`.")
+        rivals = [("dataset", name) for name in ("folds", "fraction", "group", "time")]
+        for one, other in (("folds", "fraction"), ("group", "time"), *rivals):
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise ValueError(f"give `{one}` or `{other}`, not both.")
+        return self
+
+
+class TrainRequest(Decision, RowSource):
+    name: Name
+    """The model that gains a version."""
+    target: str | Annotated[list[str], Field(min_length=1, max_length=100)]
+    """The column to predict. Several give one regression for each, served as one version."""
+    algorithm: str = Field(DEFAULT_ALGORITHM, json_schema_extra={"enum": [*ALGORITHMS]})
+    params: dict[str, Any] = {}
+    """The algorithm's parameters: see the schema named after it, such as `BoostingParams`."""
+    task: Task | None = None
+    """Needed only where neither the algorithm nor the target tells."""
+    features: list[str] | None = Field(None, min_length=1)
+    """By default, every other column but identifiers, constants and free text."""
+    exclude: list[str] = []
+    where: list[Condition] = Field([], max_length=100)
+    """Keeps the rows that meet every condition."""
+    types: dict[str, ColumnType] = {}
+    """By column, a type in place of the inferred one."""
+    reference_levels: dict[str, Label] = {}
+    """By column, for linear models; by default the commonest level."""
+    classes: list[Label] | None = Field(None, min_length=2)
+    """The order of the classes, the positive one last; by default sorted."""
+    multiclass: Multiclass | None = None
+    normalize: Normalize | None = None
+    """For `one_vs_rest`: a softmax of the log-odds, or each probability over their sum."""
+    weight: str | None = None
+    """A column of row weights. A row of weight 0 is as if absent."""
+    weight_type: WeightType | None = None
+    """By default `frequency`: a weight of 2 counts as two rows."""
+    offset: str | None = None
+    """A column that is added to the score, before the inverse link."""
+    exposure: str | None = None
+    """A column by which the target is divided for the fit, and the prediction multiplied."""
+    validation: Validation = Validation()
+    promote: bool | None = None
+    """Whether the version becomes `live`. By default, only a model's first does."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    description: str = Field("", max_length=10_000)
+    tags: dict[ShortText, ShortText] | list[ShortText] = Field({}, max_length=100)
+
+    @field_validator("algorithm")
+    @classmethod
+    def _known_algorithm(cls, algorithm: str) -> str:
+        if algorithm not in ALGORITHMS:
+            raise ValueError(f"{quote(algorithm)} is unknown. {suggest(algorithm, ALGORITHMS)}")
+        return algorithm
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target
+
+
+class Job(Answer):
+    id: str
+    status: JobStatus
+    model: str
+    version: int | None
+    """The version that the job published."""
+    dataset: str
+    progress: float
+    """From 0 to 1."""
+    error: str | None
+    """Why the job failed."""
+    error_code: str | None
+    promoted: bool
+    """Whether the version became `live`."""
+    warnings: list[str]
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class JobProblem(Problem):
+    job: Job | None = None
+    """The job, if it was accepted and then failed or was cancelled."""

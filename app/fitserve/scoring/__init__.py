@@ -1,0 +1,1 @@
+"""The artifact: reader, features, four scorers, links and combiner."""

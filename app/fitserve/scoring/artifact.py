@@ -1,0 +1,83 @@
+"""The artifact: everything that turns raw values into an answer."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fitserve.errors import InvalidRows, quote
+from fitserve.scoring.arrays import Array, Part
+from fitserve.scoring.columns import Column, Number
+from fitserve.scoring.conformal import Conformal
+from fitserve.scoring.member import Member, average
+from fitserve.scoring.reader import Reader
+
+Label = bool | int | float | str
+
+
+class Target(Part):
+    column: Column
+    members: list[Member]
+    conformal: Conformal | None = None
+
+
+class Artifact(Part):
+    features: list[Column]
+    targets: list[Target]
+    classes: list[Label] | None = None
+    """The label of each of the target's levels, in the type that it had in training."""
+    threshold: float | None = None
+    offset: Number | None = None
+    exposure: Number | None = None
+    example: dict[str, Label | None] = {}
+    """A typical row, made of medians and commonest levels."""
+    background: np.ndarray | None = None
+    """Read rows that resemble the training rows, each pieced together from many of them."""
+
+    @cached_property
+    def reader(self) -> Reader:
+        """Reads the features, then the offset and the exposure if there are any."""
+        return Reader([*self.features, *filter(None, (self.offset, self.exposure))])
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly, the multiplications that one row takes."""
+        return sum(member.cost for target in self.targets for member in target.members)
+
+    @np.errstate(all="ignore")
+    def predict(self, X: Array) -> Array:
+        """Return (n_rows, n_classes) probabilities, or (n_rows, n_targets) numbers."""
+        if self.offset or self.exposure:
+            self._check_scales(X)
+        offset = X[:, len(self.features)] if self.offset else None
+        if len(self.targets) == 1:
+            answers = average(self.targets[0].members, X, offset)
+        else:
+            answers = np.hstack([average(target.members, X, offset) for target in self.targets])
+        if self.exposure:
+            answers = answers * X[:, -1:]
+        if not np.isfinite(answers).all():
+            row = int(np.isfinite(answers).all(axis=1).argmin())
+            raise InvalidRows(
+                f"Row {row + 1} is too far from the training rows to have a finite prediction."
+            )
+        return answers
+
+    def _check_scales(self, X: Array) -> None:
+        for place in range(len(self.features), X.shape[1]):
+            column = self.reader.columns[place]
+            is_exposure = column is self.exposure
+            is_valid = X[:, place] >= (0 if is_exposure else -np.inf)
+            if not is_valid.all():
+                need = (
+                    "exposure needs a number from 0 up" if is_exposure else "offset needs a number"
+                )
+                raise InvalidRows(
+                    f"Row {is_valid.argmin() + 1}, column {quote(column.name)}: the {need}."
+                )
+
+
+def choose_classes(probabilities: Array, threshold: float | None) -> Array:
+    """Return each row's class index: by the threshold if there is one, or the most probable."""
+    if threshold is None:
+        return probabilities.argmax(axis=1)
+    return (probabilities[:, 1] >= threshold).view(np.uint8)

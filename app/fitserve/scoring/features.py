@@ -1,0 +1,182 @@
+"""From the reader's matrix to the numbers that a scorer takes.
+
+Each category has a table with one entry for each level and a last one for a gap. Unseen levels,
+and levels or gaps that the member's own training rows lacked, are unknown to it.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from fitserve.scoring.arrays import Array, Part, kernel, reads, writes
+
+REFERENCE = -1
+UNKNOWN_SLOT = -2
+UNKNOWN_CODE = -np.inf
+
+
+class Scaled(Part):
+    """A number as (x - centre) / scale, then a 0/1 column for its gaps if it had any."""
+
+    fill: float
+    centre: float
+    scale: float
+    marks_gaps: bool
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_gaps
+
+
+class Indicators(Part):
+    """A category as 0/1 columns. An unknown level gets each column's mean: a typical row."""
+
+    slots: np.ndarray
+    shares: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return len(self.shares)
+
+
+class Design(Part):
+    """Standardised numbers and indicators, for the linear, kernel and network scorers."""
+
+    blocks: list[Scaled | Indicators]
+    squash: bool = False
+    """Whether numbers pass through asinh, which tames long tails."""
+    products: list[tuple[int, int]] = []
+    """Further columns, each the product of two earlier ones: powers and interactions."""
+
+    @cached_property
+    def width(self) -> int:
+        return sum(block.width for block in self.blocks) + len(self.products)
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """The feature of each column before the products."""
+        return [place for place, block in enumerate(self.blocks) for _ in range(block.width)]
+
+    @cached_property
+    def terms(self) -> list[tuple[int, ...]]:
+        """For each column, those before the products that multiply to it: (2, 2, 5) is x^2:z."""
+        terms: list[tuple[int, ...]] = [(column,) for column in range(len(self.owners))]
+        for head, last in self.products:
+            terms.append((*terms[head], last))
+        return terms
+
+    @cached_property
+    def factors(self) -> list[list[tuple[int, int]]]:
+        """For each column, its factors by feature: the plain column, and that of its power."""
+        column_of = {term: column for column, term in enumerate(self.terms)}
+        return [
+            [(plain, column_of[(plain,) * term.count(plain)]) for plain in dict.fromkeys(term)]
+            for term in self.terms
+        ]
+
+    def apply(self, X: Array) -> Array:
+        Z = np.zeros((len(X), self.width))
+        _expand(X, *self._packed, self.squash, Z)
+        return Z
+
+    @cached_property
+    def _packed(self) -> tuple[Array, ...]:
+        layout = np.zeros((len(self.blocks), 4), dtype=np.int64)
+        scaling = np.zeros((len(self.blocks), 3))
+        slots: list[int] = []
+        shares = np.zeros(self.width)
+        start = 0
+        for place, block in enumerate(self.blocks):
+            layout[place, :2] = start, block.width
+            if isinstance(block, Scaled):
+                scaling[place] = block.fill, block.centre, block.scale
+            else:
+                layout[place, 2:] = len(slots), len(block.slots)
+                slots.extend(block.slots.tolist())
+                shares[start : start + block.width] = block.shares
+            start += block.width
+        products = np.array(self.products, dtype=np.int64).reshape(-1, 2)
+        return layout, scaling, np.array(slots, dtype=np.int64), shares, products
+
+
+class Codes(Part):
+    """One column for each feature, for trees: numbers as they are, and levels by a table."""
+
+    fills: np.ndarray
+    """By feature, what a gap in a number becomes; NaN where the trees learnt a way for gaps."""
+    starts: np.ndarray
+    """Feature j's table is `codes[starts[j]:starts[j + 1]]`, which is empty for a number."""
+    codes: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return len(self.fills)
+
+    def apply(self, X: Array) -> Array:
+        Z = np.empty((len(X), len(self.fills)))
+        _look_up(X, self.fills, self.starts, self.codes, Z)
+        return Z
+
+
+Features = Design | Codes
+
+
+@kernel(
+    reads("float64", 2),
+    reads("int64", 2),
+    reads("float64", 2),
+    reads("int64"),
+    reads("float64"),
+    reads("int64", 2),
+    "boolean",
+    writes("float64", 2),
+)
+def _expand(
+    X: Array,
+    layout: Array,
+    scaling: Array,
+    slots: Array,
+    shares: Array,
+    products: Array,
+    squash: bool,
+    Z: Array,
+) -> None:
+    for row in range(X.shape[0]):
+        for place in range(layout.shape[0]):
+            x = X[row, place]
+            start, width = layout[place, 0], layout[place, 1]
+            table, entries = layout[place, 2], layout[place, 3]
+            if entries == 0:
+                if np.isnan(x):
+                    x = scaling[place, 0]
+                    if width == 2:
+                        Z[row, start + 1] = 1.0
+                z = (x - scaling[place, 1]) / scaling[place, 2]
+                Z[row, start] = np.arcsinh(z) if squash else z
+                continue
+            slot = UNKNOWN_SLOT
+            if not x < 0:
+                slot = slots[table + (entries - 1 if np.isnan(x) else int(x))]
+            if slot >= 0:
+                Z[row, start + slot] = 1.0
+            elif slot == UNKNOWN_SLOT:
+                for column in range(start, start + width):
+                    Z[row, column] = shares[column]
+        first = Z.shape[1] - len(products)
+        for at in range(len(products)):
+            Z[row, first + at] = Z[row, products[at, 0]] * Z[row, products[at, 1]]
+
+
+@kernel(
+    reads("float64", 2), reads("float64"), reads("int64"), reads("float64"), writes("float64", 2)
+)
+def _look_up(X: Array, fills: Array, starts: Array, codes: Array, Z: Array) -> None:
+    for row in range(X.shape[0]):
+        for place in range(len(fills)):
+            x = X[row, place]
+            if starts[place] == starts[place + 1]:
+                Z[row, place] = fills[place] if np.isnan(x) else x
+            elif np.isnan(x):
+                Z[row, place] = codes[starts[place + 1] - 1]
+            else:
+                Z[row, place] = UNKNOWN_CODE if x < 0 else codes[starts[place] + int(x)]

@@ -1,0 +1,92 @@
+"""From scores to means or class probabilities."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from fitserve.schemas.params import LinkName
+from fitserve.scoring.arrays import Array, Part
+
+INVERSES: dict[LinkName, Callable[[Array], Array]] = {
+    "identity": lambda eta: eta,
+    "log": np.exp,
+    "inverse": np.reciprocal,
+    "inverse_squared": lambda eta: eta**-0.5,
+    "sqrt": np.square,
+    "logit": special.expit,
+    "probit": special.ndtr,
+    "cloglog": lambda eta: -np.expm1(-np.exp(np.minimum(eta, 100))),
+}
+
+
+class Mean(Part):
+    """One score, and the expected target."""
+
+    function: LinkName = "identity"
+
+    def apply(self, scores: Array) -> Array:
+        return INVERSES[self.function](scores)
+
+
+class Binary(Part):
+    """One score, for the last of two classes."""
+
+    function: LinkName = "logit"
+
+    def apply(self, scores: Array) -> Array:
+        positive = INVERSES[self.function](scores)
+        return np.concatenate((1.0 - positive, positive), axis=1)
+
+
+class Softmax(Part):
+    """A score for each class."""
+
+    def apply(self, scores: Array) -> Array:
+        return softmax(scores)
+
+
+class Shares(Part):
+    """Scores that are shares of each class already. What they leave of 1 follows the prior."""
+
+    prior: np.ndarray
+
+    def apply(self, scores: Array) -> Array:
+        return scores + (1.0 - scores.sum(axis=1, keepdims=True)) * self.prior
+
+
+class OneVsRest(Part):
+    """For each class, the score of its own two-class model."""
+
+    function: LinkName
+    normalize: Literal["softmax", "sum"]
+
+    def apply(self, scores: Array) -> Array:
+        if self.function != "logit":
+            scores = special.logit(INVERSES[self.function](scores).clip(1e-15, 1 - 1e-15))
+        return softmax(scores if self.normalize == "softmax" else special.log_expit(scores))
+
+
+class Cumulative(Part):
+    """One score for ordered classes: link(P(class <= j)) = thresholds[j] - score."""
+
+    function: LinkName
+    thresholds: np.ndarray
+
+    def apply(self, scores: Array) -> Array:
+        up_to = INVERSES[self.function](self.thresholds - scores)
+        probabilities = np.concatenate((up_to, np.ones_like(scores)), axis=1)
+        probabilities[:, 1:] -= up_to
+        return probabilities
+
+
+Link = Mean | Binary | Softmax | Shares | OneVsRest | Cumulative
+
+
+def softmax(scores: Array) -> Array:
+    # Shift by the row maximum: exp overflows above about 709.
+    powers = scores - scores.max(axis=1, keepdims=True)
+    np.exp(powers, out=powers)
+    powers /= powers.sum(axis=1, keepdims=True)
+    return powers

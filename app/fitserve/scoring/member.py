@@ -1,0 +1,72 @@
+"""A member: one fitted model inside an artifact."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from fitserve.scoring.arrays import Array, Part
+from fitserve.scoring.dense import Kernel, Linear, Network
+from fitserve.scoring.features import Features
+from fitserve.scoring.links import Link
+from fitserve.scoring.trees import Trees
+
+Scorer = Linear | Trees | Kernel | Network
+
+# Rows are scored in blocks whose widest matrix holds about this many numbers.
+_BLOCK_NUMBERS = 2**19
+
+
+class Member(Part):
+    """Features, then scorers side by side, then a link."""
+
+    features: Features
+    scorers: list[Scorer]
+    link: Link
+    weight: float = 1.0
+    """Its share in the average of a target's members."""
+    input_means: np.ndarray | None = None
+    """The mean of each encoded column in training, which linear explanations start from."""
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly, the multiplications that one row takes."""
+        return 10 * self.features.width + sum(scorer.cost for scorer in self.scorers)
+
+    def score(self, X: Array) -> Array:
+        Z = self.features.apply(X)
+        if len(self.scorers) == 1:
+            return self.scorers[0].score(Z)
+        return np.concatenate([scorer.score(Z) for scorer in self.scorers], axis=1)
+
+    def predict(self, X: Array, offset: Array | None = None) -> Array:
+        """Return (n_rows, n_classes) probabilities, or (n_rows, 1) means."""
+        if len(X) > self._block_rows:
+            return in_blocks(
+                lambda rows: self.predict(X[rows], None if offset is None else offset[rows]),
+                len(X),
+                self._block_rows,
+            )
+        scores = self.score(X)
+        return self.link.apply(scores if offset is None else scores + offset[:, None])
+
+    @cached_property
+    def _block_rows(self) -> int:
+        width = max(self.features.width, sum(scorer.width for scorer in self.scorers))
+        return max(16, _BLOCK_NUMBERS // width)
+
+
+def in_blocks(compute: Callable[[slice], Array], n_rows: int, size: int) -> Array:
+    """Fill one array from runs of rows, without holding the runs and their join at once."""
+    first = compute(slice(0, size))
+    whole = np.empty((n_rows, *first.shape[1:]), dtype=first.dtype)
+    whole[:size] = first
+    for start in range(size, n_rows, size):
+        whole[start : start + size] = compute(slice(start, start + size))
+    return whole
+
+
+def average(members: list[Member], X: Array, offset: Array | None = None) -> Array:
+    if len(members) == 1:
+        return members[0].predict(X, offset)
+    return np.sum([member.weight * member.predict(X, offset) for member in members], axis=0)

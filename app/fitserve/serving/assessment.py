@@ -1,0 +1,176 @@
+"""Scores stored versions on labelled rows, alone and against each other."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fitserve.errors import InvalidRequest, TooLarge, quote_all
+from fitserve.evaluation.deviance import Distribution
+from fitserve.evaluation.evidence import Evidence
+from fitserve.evaluation.figures import Figures, Weighting, finite
+from fitserve.evaluation.labelled import Scored, join_reports
+from fitserve.schemas.datasets import ColumnType
+from fitserve.schemas.models import VersionDetails
+from fitserve.schemas.reports import AnyReport, Comparison, Difference
+from fitserve.schemas.training import Decision
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.artifact import Artifact
+from fitserve.scoring.columns import Column, Date, Number
+from fitserve.scoring.reader import Reader
+from fitserve.serving.versions import Served
+from fitserve.tables.reading import read_matrix
+from fitserve.tables.stored import StoredTable
+from fitserve.training.rows import Layout, usable_rows
+
+Source = StoredTable | list[dict[str, Any]]
+
+_MOST_PROBABILITIES = 200_000_000
+_HIGHER_IS_BETTER = ("auc", "accuracy", "r2")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A version, with all that was kept about it."""
+
+    served: Served
+    details: VersionDetails
+    evidence: Evidence
+
+    def distribution(self, target: int) -> Distribution | None:
+        fits = self.details.fits if len(self.served.artifact.targets) > 1 else None
+        return Distribution.of(self.details.params | (fits[target].params if fits else {}))
+
+
+@dataclass(frozen=True)
+class Assessment:
+    report: AnyReport
+    rows: Array
+    """The indices of the rows that counted."""
+    figures: dict[str, Figures]
+    """By target."""
+
+
+def read_source(source: Source, columns: list[Column]) -> Array:
+    reader = Reader(columns)
+    if isinstance(source, list):
+        return reader.read(reader.flatten(source))
+    reader.require(list(source.profiles), "The dataset")
+    kinds: dict[type, ColumnType] = {Number: "number", Date: "datetime"}
+    types = {column.name: kinds.get(type(column), "category") for column in columns}
+    return read_matrix(source.suited(types), columns)
+
+
+def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:
+    artifact, details = subject.served.artifact, subject.details
+    if decision.is_given and len(artifact.classes or ()) != 2:
+        raise InvalidRequest("`threshold` and `costs` need a version with two classes.")
+    if not decision.is_given:
+        decision = Decision.model_construct(threshold=artifact.threshold)
+    warnings: list[str] = []
+    X, Y, weight, rows = _read_labelled(artifact, details.weight, source, warnings)
+    if len(X) * len(artifact.classes or ()) > _MOST_PROBABILITIES:
+        raise TooLarge(
+            f"That is over {_MOST_PROBABILITIES:,} probabilities to score. Send fewer rows."
+        )
+    answers = artifact.predict(X)
+    is_precision = details.request.get("weight_type") == "precision"
+    weighting = Weighting(weight, np.arange(len(X)) if is_precision else None)
+
+    reports, figures = {}, {}
+    for place, target in enumerate(artifact.targets):
+        own = np.flatnonzero(~np.isnan(Y[:, place]))
+        if not len(own):
+            raise InvalidRequest(f"No row has a value for {quote_all([target.column.name])}.")
+        scored = Scored(
+            Y[own, place].astype(np.int64 if artifact.classes else np.float64),
+            answers if artifact.classes else answers[own, place, None],
+            weighting.take(own),
+            X[own, -1] if artifact.exposure else None,
+        )
+        name = target.column.name
+        figures[name] = Figures(scored.weighting)
+        reports[name] = scored.report(
+            artifact.classes, decision, subject.distribution(place), figures[name]
+        )
+        scored.add_levels(reports[name], details.algorithm, artifact.features, X[own])
+    report = join_reports(reports)
+    report.model, report.version = subject.served.model, subject.served.version
+    is_own = isinstance(source, StoredTable) and source.facts.id == details.dataset
+    report.warnings += warnings + subject.evidence.warn_of_seen_rows(X, Y[:, 0], is_own=is_own)
+    return Assessment(report, rows, figures)
+
+
+def _read_labelled(
+    artifact: Artifact, weight_name: str | None, source: Source, warnings: list[str]
+) -> tuple[Array, Array, Array, Array]:
+    """Return the inputs, targets, weights and indices of the rows that count."""
+    names = source[0] if isinstance(source, list) else source.profiles
+    weight = Number(weight_name) if weight_name and weight_name in names else None
+    if weight_name and not weight:
+        warnings.append(
+            f"The rows lack the weight {quote_all([weight_name])}, so each counts once."
+        )
+    targets = [target.column for target in artifact.targets]
+    layout = Layout(
+        artifact.features, targets, artifact.classes, artifact.offset, artifact.exposure, weight
+    )
+    columns = [*layout.inputs, *targets, *filter(None, [weight])]
+    matrix = read_source(source, columns)
+    width = len(layout.inputs)
+    Y = matrix[:, width : width + len(targets)]
+    scales = {column.name: matrix[:, place] for place, column in enumerate(columns)}
+    rows = np.flatnonzero(usable_rows(layout, Y, scales, np.arange(len(Y)), warnings))
+    return matrix[rows, :width], Y[rows], matrix[rows, -1] if weight else np.ones(len(rows)), rows
+
+
+def compare(subjects: list[Subject], source: Source) -> Comparison:
+    first = subjects[0]
+    for subject in subjects[1:]:
+        for name in ("target", "task"):
+            if getattr(subject.details, name) != getattr(first.details, name):
+                raise InvalidRequest(
+                    f"Versions {first.served.version} and {subject.served.version} differ in "
+                    f"`{name}`, so their figures cannot be compared."
+                )
+    results = [assess(subject, source, Decision()) for subject in subjects]
+    return Comparison(
+        model=first.served.model,
+        rows=results[0].report.rows,
+        reports=[result.report for result in results],
+        differences=[one for result in results[1:] for one in _differences(result, results[0])],
+        warnings=[
+            f"Version {r.report.version}: {text}" for r in results for text in r.report.warnings
+        ],
+    )
+
+
+def _differences(one: Assessment, base: Assessment) -> Iterator[Difference]:
+    version, against = one.report.version or 0, base.report.version or 0
+    for target, own in one.figures.items():
+        other = base.figures[target]
+        if not (
+            np.array_equal(one.rows, base.rows)
+            and np.array_equal(own.weighting.weights, other.weighting.weights)
+        ):
+            raise InvalidRequest(
+                f"Versions {against} and {version} weigh these rows differently, so their figures "
+                "cannot be paired. Send rows without the weight column."
+            )
+        for metric, value in own.values.items():
+            if value is None or (reference := other.values.get(metric)) is None:
+                continue
+            difference = value - reference
+            margin = finite(own.weighting.margin(own.influence[metric] - other.influence[metric]))
+            is_ahead = (difference > 0) == (metric in _HIGHER_IS_BETTER)
+            is_clear = margin is not None and abs(difference) > margin
+            yield Difference(
+                version=version,
+                against=against,
+                target=target,
+                metric=metric,
+                difference=difference,
+                confidence=None if margin is None else (difference - margin, difference + margin),
+                better=(version if is_ahead else against) if is_clear else None,
+            )

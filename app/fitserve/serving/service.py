@@ -1,0 +1,88 @@
+"""Everything that an API process holds, and the operations that span the registry and the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy.exc import IntegrityError
+
+from fitserve.evaluation.evidence import Evidence
+from fitserve.registry import datasets, models
+from fitserve.registry.blobs import put_blobs
+from fitserve.registry.database import Database
+from fitserve.registry.queue import Queue
+from fitserve.registry.records import DatasetRecord
+from fitserve.schemas.models import VersionDetails
+from fitserve.schemas.training import Job, TrainRequest
+from fitserve.serving.assessment import Subject
+from fitserve.serving.versions import Versions
+from fitserve.settings import Settings
+from fitserve.storage import Store
+from fitserve.tables.stored import StoredTable, Upload
+from fitserve.training.plan import check_validation_dataset, make_plan
+
+
+class Service:
+    """Its methods block, and so belong in a thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings)
+        self.store = Store(settings)
+        self.versions = Versions(self.database, self.store, settings.model_cache_bytes)
+        self.is_ready = False
+        self._queue = Queue(self.database)
+
+    @contextmanager
+    def scratch_file(self) -> Iterator[Path]:
+        """A path in a new folder, which goes away afterwards with all that is in it."""
+        with TemporaryDirectory(dir=self.settings.folder("scratch")) as folder:
+            yield Path(folder, "upload")
+
+    def add_dataset(self, upload: Upload) -> DatasetRecord:
+        put_blobs(self.database, self.store, upload.blobs)
+        with self.database.writing() as session:
+            return datasets.add_dataset(session, upload.facts)
+
+    def open_table(self, dataset_id: str) -> StoredTable:
+        with self.database.reading() as session:
+            return StoredTable(datasets.get_facts(session, dataset_id), self.store, self.settings)
+
+    def submit(
+        self,
+        request: TrainRequest,
+        upload: Upload | None,
+        key: str | None,
+        job_id: str | None = None,
+    ) -> Job:
+        """Queue a training job. A request that is refused stores nothing, not even its upload."""
+        facts = upload.facts if upload else self.open_table(request.dataset or "").facts
+        plan = make_plan(request, facts)
+        if other := request.validation.dataset:
+            check_validation_dataset(plan, facts, self.open_table(other).facts)
+        stored = request.model_dump(mode="json", exclude_defaults=True, exclude={"rows"})
+        stored |= {"dataset": facts.id, "algorithm": request.algorithm}
+        if upload:
+            put_blobs(self.database, self.store, upload.blobs)
+
+        def enqueue() -> Job:
+            with self.database.writing() as session:
+                if upload:
+                    datasets.add_dataset(session, facts)
+                for dataset_id in sorted(filter(None, (facts.id, other))):
+                    datasets.get_dataset(session, dataset_id, lock=True)
+                return Job.model_validate(self._queue.add(session, stored, key=key, job_id=job_id))
+
+        try:
+            return enqueue()
+        except IntegrityError:
+            # Another request with this key won the race, and its job is now there to be found.
+            return enqueue()
+
+    def subject(self, reference: str) -> Subject:
+        served = self.versions.get(reference)
+        with self.database.reading() as session:
+            record = models.get_version(session, served.model, str(served.version))
+            details = VersionDetails.model_validate(record.details)
+        return Subject(served, details, Evidence.load(self.store.get(record.evidence_blob)))

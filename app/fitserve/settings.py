@@ -1,0 +1,68 @@
+"""Settings, read from `FITSERVE_*` environment variables."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from fitserve.errors import Unavailable
+
+MIB = 1024**2
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FITSERVE_", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    data_dir: Path = Path("fitserve-data")
+    database_url: str | None = Field(None, pattern=r"^(sqlite:///.|postgres(ql)?(\+psycopg)?://)")
+    storage_url: str | None = None
+    api_key: SecretStr | None = None
+
+    max_upload_bytes: PositiveInt = 2048 * MIB
+    max_body_bytes: PositiveInt = 64 * MIB
+    max_columns: PositiveInt = 10_000
+    model_cache_bytes: PositiveInt = 2048 * MIB
+
+    worker_jobs: PositiveInt = 2
+    worker_timeout_seconds: PositiveFloat = 15
+    fit_timeout_seconds: PositiveFloat = 3600
+    fit_memory_bytes: PositiveInt | None = None
+
+    @field_validator("api_key")
+    @classmethod
+    def _fit_for_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is None:
+            return None
+        text = key.get_secret_value().strip()
+        if not (text and text.isascii() and text.isprintable()):
+            raise ValueError("the key must be printable ASCII")
+        return SecretStr(text)
+
+    @property
+    def key_file(self) -> Path:
+        return self.data_dir.absolute() / "api-key"
+
+    def folder(self, name: str = "") -> Path:
+        """Return a folder in the data folder, making both private to the user if they are new."""
+        root = self.data_dir.absolute()
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / name).mkdir(mode=0o700, exist_ok=True)
+        return root / name
+
+    def admin_key(self) -> str:
+        """Return the admin key: the setting, or else the one that the first start made."""
+        if self.api_key:
+            return self.api_key.get_secret_value()
+        if not self.key_file.exists():
+            # Linking a finished file lets processes that start together agree on one key.
+            with NamedTemporaryFile("w", dir=self.folder()) as draft, suppress(FileExistsError):
+                print(f"fs_{secrets.token_urlsafe(32)}", file=draft, flush=True)
+                self.key_file.hardlink_to(draft.name)
+        if key := self.key_file.read_text().strip():
+            return key
+        raise Unavailable(f"{self.key_file} is empty. Delete it to have a new key made.")

@@ -1,0 +1,67 @@
+"""Blobs, each stored whole under the SHA-256 of its content, in a folder or on S3."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, from_url
+
+from fitserve.errors import Unavailable
+from fitserve.settings import Settings
+
+
+def digest_of(content: bytes | Path) -> str:
+    """Return the name that this content has in the store."""
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    with content.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        location = settings.storage_url or str(settings.folder("store"))
+        if "://" in location and not location.startswith("file://"):
+            self._objects = from_url(location)
+        else:
+            folder = Path(location.removeprefix("file://"))
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._objects = LocalStore(folder.absolute())
+
+    def put(self, digest: str, content: bytes | Path) -> None:
+        with _reaching_store():
+            self._objects.put(digest, content)
+            if isinstance(self._objects, LocalStore) and (folder := self._objects.prefix):
+                # The row that names a blob must not outlive the blob in a power cut.
+                for path in (folder / digest, folder):
+                    descriptor = os.open(path, os.O_RDONLY)
+                    try:
+                        os.fsync(descriptor)
+                    finally:
+                        os.close(descriptor)
+
+    def get(self, digest: str) -> bytes:
+        with _reaching_store():
+            content = bytes(self._objects.get(digest).bytes())
+        if digest_of(content) != digest:
+            raise Unavailable(f"The stored file {digest} is damaged. Restore it from a backup.")
+        return content
+
+    def delete(self, digest: str) -> None:
+        with _reaching_store(), suppress(FileNotFoundError):
+            self._objects.delete(digest)
+
+
+@contextmanager
+def _reaching_store() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise Unavailable(
+            "A stored file is absent. Check that every process has the same FITSERVE_STORAGE_URL."
+        ) from error
+    except (BaseError, OSError) as error:
+        raise Unavailable("The store is out of reach or full. Try again later.") from error

@@ -1,0 +1,1 @@
+"""Reading files, inferring column types and profiling them."""

@@ -1,0 +1,74 @@
+"""Applies a column's reading rules to a whole series.
+
+The rules are those of `fitserve.scoring.columns`, run once for each distinct value. The one
+short cut is Polars' own parser for plain numbers.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.columns import Column, Date, Number
+from fitserve.scoring.reader import unreadable
+from fitserve.tables.raw import Columns
+
+
+def read_series(series: pl.Series, column: Column) -> tuple[Array, Array]:
+    """Return the series as floats, and the indices of the rows that could not be read."""
+    plain = _plain_values(series, column)
+    values = plain.to_numpy(writable=True)
+    rest = np.flatnonzero(~np.isfinite(values))
+    if not len(rest):
+        return values, rest
+    others = series if len(rest) == len(series) else series.gather(rest)
+    distinct = others.unique()
+    readings = pl.Series([_try(column.read, raw_value(v)) for v in distinct], dtype=pl.Float64)
+    values[rest] = others.replace_strict(distinct, readings, return_dtype=pl.Float64).to_numpy()
+    failed = np.flatnonzero(np.isinf(values))
+    values[failed] = np.nan
+    return values, failed
+
+
+def read_matrix(table: Columns, columns: Sequence[Column], rows: Array | None = None) -> Array:
+    """Return the matrix that `Reader.read` would, for all rows or those of these indices."""
+    parts: list[pl.Series] = []
+    for column in columns:
+        series = table[column.name] if rows is None else table[column.name].gather(rows)
+        values, failed = read_series(series, column)
+        if len(failed):
+            first = int(failed[0])
+            value = raw_value(series[first])
+            try:
+                column.read(value)
+            except ValueError as error:
+                row = first if rows is None else int(rows[first])
+                raise unreadable(column.name, row, value, error) from error
+        parts.append(pl.Series(str(len(parts)), values))
+    return pl.DataFrame(parts).to_numpy(order="c", writable=True)
+
+
+def raw_value(value: object) -> object:
+    """Return a value of a series as JSON would carry it."""
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def _plain_values(series: pl.Series, column: Column) -> pl.Series:
+    if isinstance(column, Number) and series.dtype.is_numeric():
+        return series.cast(pl.Float64)
+    if isinstance(column, Number) and series.dtype == pl.String:
+        if column.decimal == ",":
+            series = series.str.replace_many([".", ","], ["!", "."])
+        return series.cast(pl.Float64, strict=False)
+    if isinstance(column, Date) and series.dtype == pl.Datetime:
+        return pl.Series(series.dt.epoch("us").to_numpy() / 1e6)
+    return pl.repeat(None, len(series), dtype=pl.Float64, eager=True)
+
+
+def _try(read: Callable[[object], float], value: object) -> float:
+    try:
+        return float(read(value))
+    except ValueError:
+        return np.inf

@@ -1,0 +1,1 @@
+"""From a request and a dataset to a validated artifact."""

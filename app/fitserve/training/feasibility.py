@@ -1,0 +1,57 @@
+"""Refuses fits that cannot be right, or cannot finish in reason."""
+
+from fitserve.errors import InvalidRequest, InvalidRows, quote
+from fitserve.schemas.algorithms import ALGORITHMS
+from fitserve.schemas.datasets import ColumnProfile
+from fitserve.schemas.params import Params, SvmParams
+from fitserve.schemas.training import TrainRequest
+
+EXACT_KERNEL_ROWS = 25_000
+DEFAULT_LANDMARKS = 1000
+_MOST_KERNEL_ROWS = 200_000
+_MOST_SEPARATE_MODELS = 500
+_MANY_CLASSES = "Use `neural_net` or `tree`, with the default `multiclass`."
+
+
+def check_target_range(params: Params, target: ColumnProfile) -> None:
+    if isinstance(target.min, float) and isinstance(target.max, float):
+        check_range(params, target.name, target.min, target.max)
+
+
+def check_range(params: Params, name: str, low: float, high: float) -> None:
+    family = params.distribution
+    need = None
+    if family in ("gamma", "inverse_gaussian") and low <= 0:
+        need = "a positive target", "Keep the positive rows with `where`, or use `tweedie`."
+    elif family in ("poisson", "negative_binomial", "tweedie") and low < 0:
+        need = "a non-negative target", "Correct the negative rows, or use `gaussian`."
+    elif family == "binomial" and not 0 <= low <= high <= 1:
+        need = "classes, or proportions from 0 to 1", "For classes, set `task` to `classification`."
+    elif max(-low, high) > 1e100:
+        need = "a target below 1e100", "Rescale it."
+    if need:
+        subject = f"The {family} family" if family else "A regression"
+        raise InvalidRows(
+            f"{subject} needs {need[0]}, but {quote(name)} runs from {low:g} to {high:g}. {need[1]}"
+        )
+
+
+def check_size(request: TrainRequest, params: Params, rows: int, n_classes: int) -> None:
+    if isinstance(params, SvmParams) and params.kernel != "linear" and rows > _MOST_KERNEL_ROWS:
+        raise InvalidRequest(
+            f"A kernel SVM takes up to {_MOST_KERNEL_ROWS:,} rows, and the table has {rows:,}. "
+            "Use `boosting`, `neural_net`, or the `linear` kernel."
+        )
+    if n_classes <= _MOST_SEPARATE_MODELS:
+        return
+    choices = ALGORITHMS[request.algorithm].multiclass
+    if (request.multiclass or next(iter(choices), None)) == "one_vs_rest":
+        raise InvalidRequest(
+            f"`one_vs_rest` would fit {n_classes:,} models, and takes up to "
+            f"{_MOST_SEPARATE_MODELS} classes. {_MANY_CLASSES}"
+        )
+    if request.algorithm in ("boosting", "forest", "ordinal"):
+        raise InvalidRequest(
+            f"`{request.algorithm}` takes up to {_MOST_SEPARATE_MODELS} classes, and the target "
+            f"has {n_classes:,}. {_MANY_CLASSES}"
+        )

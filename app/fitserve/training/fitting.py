@@ -1,0 +1,119 @@
+"""Fits one member on one sample, by any algorithm and any way of handling many classes."""
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from fitserve.algorithms.contract import Fit, Run, Sample
+from fitserve.errors import FitserveError, quote
+from fitserve.schemas.algorithms import ALGORITHMS
+from fitserve.schemas.models import Coefficient, OwnedInsight
+from fitserve.schemas.params import Params
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.dense import Linear
+from fitserve.scoring.links import Binary, OneVsRest
+from fitserve.scoring.member import Member
+
+_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Fitted:
+    member: Member
+    fits: list[Fit]
+    """One, or one for each class against the rest."""
+    sample: Sample
+
+    @property
+    def warnings(self) -> list[str]:
+        if len(self.fits) == 1:
+            return self.fits[0].warnings
+        owners: dict[str, list[str]] = {}
+        for label, fit in zip(self.sample.classes, self.fits, strict=True):
+            for warning in fit.warnings:
+                owners.setdefault(warning, []).append(quote(label))
+        return [f"{', '.join(labels)} against the rest: {text}" for text, labels in owners.items()]
+
+    def insights(self, target: str | None) -> list[OwnedInsight]:
+        labels: list[Any] = self.sample.classes if len(self.fits) > 1 else [None]
+        found = []
+        for label, fit in zip(labels, self.fits, strict=True):
+            insight = OwnedInsight(
+                **dict(fit.insight), label=label, target=target, params=fit.params
+            )
+            coefficients: list[Coefficient] = insight.coefficients or []
+            for coefficient in coefficients:
+                coefficient.target = target
+                coefficient.label = coefficient.label if label is None else label
+            found.append(insight)
+        return found
+
+    def verify(self, member: Member, X: Array) -> None:
+        """Fail unless a member, as read back from its file, scores rows as the estimators do."""
+        Z = self.member.features.apply(X)
+        expected = np.hstack([fit.estimate(Z) for fit in self.fits])
+        error = np.abs(member.score(X) - expected).max()
+        # A sum of large terms that cancel is only as exact as the terms are.
+        terms = [
+            np.abs(Z) @ np.abs(one.weights) for one in member.scorers if isinstance(one, Linear)
+        ]
+        if (
+            not error
+            <= _TOLERANCE * max(np.abs(part).max() for part in (expected, *terms)) + 1e-300
+        ):
+            raise FitserveError(
+                f"The artifact differs from its fitted estimator by {error:.3g}, so it was not "
+                "published. This is a fault in fitserve: please report it."
+            )
+
+
+def fit_member(algorithm: str, params: Params, sample: Sample, run: Run) -> Fitted:
+    module = import_module(f"fitserve.algorithms.{algorithm}")
+    features = module.encode(sample, params, run)
+    size = len(sample.classes)
+    # An algorithm that has no other way for many classes does one-vs-rest by itself.
+    if size > 2 and run.multiclass == "one_vs_rest" and len(ALGORITHMS[algorithm].multiclass) > 1:
+        fits = [
+            module.fit(sample.against_rest(k), features, params, run.part(k / size, (k + 1) / size))
+            for k in range(size)
+        ]
+        assert isinstance(fits[0].link, Binary)
+        link = OneVsRest(fits[0].link.function, run.normalize)
+    else:
+        fits = [module.fit(sample, features, params, run)]
+        link = fits[0].link
+    run.report(1.0)
+    return Fitted(
+        Member(features, [one for fit in fits for one in fit.scorers], link), fits, sample
+    )
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    """A fit on a fold that may lack some classes, answering for all of them."""
+
+    member: Member | None
+    present: Array
+    n_classes: int
+
+    @classmethod
+    def fit(cls, algorithm: str, params: Params, sample: Sample, run: Run) -> "FoldModel":
+        n_classes = len(sample.classes)
+        present = np.flatnonzero(sample.prior) if n_classes else np.zeros(0, dtype=np.int64)
+        if len(present) == 1:
+            return cls(None, present, n_classes)
+        if len(present) < n_classes:
+            classes = [sample.classes[index] for index in present]
+            sample = replace(sample, y=np.searchsorted(present, sample.y), classes=classes)
+        return cls(fit_member(algorithm, params, sample, run).member, present, n_classes)
+
+    @np.errstate(all="ignore")
+    def predict(self, X: Array, offset: Array | None) -> Array:
+        answers = self.member.predict(X, offset) if self.member else np.ones((len(X), 1))
+        if len(self.present) == self.n_classes:
+            return answers
+        probabilities = np.zeros((len(X), self.n_classes))
+        probabilities[:, self.present] = answers
+        return probabilities

@@ -1,0 +1,60 @@
+"""Permutation importance on held-out rows."""
+
+import numpy as np
+
+from fitserve.evaluation.classification import CLIP
+from fitserve.evaluation.figures import finite
+from fitserve.schemas.reports import Importance
+from fitserve.scoring.arrays import Array
+from fitserve.training.validation import HeldOut
+
+# In multiplications. It decides how many rows are shuffled, between the two bounds below.
+_BUDGET = 5e9
+_FEWEST_ROWS, _MOST_ROWS = 50, 5000
+
+
+@np.errstate(all="ignore")
+def permutation_importance(held_out: HeldOut, seed: int) -> list[Importance]:
+    """Return the features, the most important first."""
+    sample, random = held_out.sample, np.random.default_rng(seed)
+    cost = max((model.member.cost for model, _ in held_out.parts if model.member), default=1)
+    cost += 100 * sample.n_scores
+    size = int(np.clip(_BUDGET / (cost * len(sample.columns)), _FEWEST_ROWS, _MOST_ROWS))
+    rises, weights, drawn = [], [], []
+    for model, run in held_out.parts:
+        # A small fold's rows come up several times, each time with other values.
+        count = min(
+            max(1, size * (run.stop - run.start) // len(sample)), 5 * (run.stop - run.start)
+        )
+        rows = np.resize(run.start + random.permutation(run.stop - run.start), count)
+        part, donors = sample.take(rows), random.integers(len(sample), size=count)
+        plain = _losses(model.predict(part.X, part.offset), part.y, bool(part.classes))
+        rise = np.empty((len(sample.columns), count))
+        for place in range(len(sample.columns)):
+            part.X[:, place] = sample.X[donors, place]
+            rise[place] = (
+                _losses(model.predict(part.X, part.offset), part.y, bool(part.classes)) - plain
+            )
+            part.X[:, place] = sample.X[rows, place]
+        rises.append(rise)
+        weights.append(part.weight)
+        drawn.append(rows)
+
+    rise, share = np.hstack(rises), np.concatenate(weights) / np.concatenate(weights).sum()
+    means, rows = rise @ share, np.concatenate(drawn)
+    return [
+        Importance(
+            feature=sample.columns[place].name,
+            importance=finite(means[place]),
+            std_error=finite(
+                np.linalg.norm(np.bincount(rows, share * (rise[place] - means[place])))
+            ),
+        )
+        for place in np.argsort(-means, kind="stable")
+    ]
+
+
+def _losses(predicted: Array, y: Array, is_class: bool) -> Array:
+    if is_class:
+        return -np.log(predicted[np.arange(len(y)), y].clip(CLIP))
+    return (predicted[:, 0] - y) ** 2

@@ -1,0 +1,12 @@
+"""What a fit hands to the worker, which loads no training library to receive it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Trained:
+    artifact: bytes
+    evidence: bytes
+    details: dict[str, Any]
+    report: dict[str, Any] | None

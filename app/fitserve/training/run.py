@@ -1,0 +1,191 @@
+"""From a request and its dataset to everything that a version holds."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.metadata import version
+from platform import python_version
+
+import numpy as np
+
+from fitserve.algorithms.contract import Run
+from fitserve.evaluation.evidence import Evidence, hash_rows
+from fitserve.evaluation.labelled import join_reports
+from fitserve.evaluation.ranking import break_even
+from fitserve.schemas.models import Insight, OwnedInsight, VersionDetails
+from fitserve.schemas.params import SvmParams
+from fitserve.schemas.reports import AnyReport, ClassificationReport
+from fitserve.schemas.training import TrainRequest
+from fitserve.scoring.archive import dump_artifact, load_artifact
+from fitserve.scoring.artifact import Artifact
+from fitserve.scoring.columns import Category
+from fitserve.tables.stored import StoredTable
+from fitserve.training.feasibility import DEFAULT_LANDMARKS, EXACT_KERNEL_ROWS, check_size
+from fitserve.training.outcome import Trained
+from fitserve.training.plan import Plan, check_validation_dataset, find_reference, make_plan
+from fitserve.training.rows import DatasetRows, Layout
+from fitserve.training.summaries import piece_background, typical_row
+from fitserve.training.target import TrainedTarget, train_target
+from fitserve.training.validation import spread_rows
+
+LIBRARIES = {"python": python_version()} | {
+    name: version(name)
+    for name in ("fitserve", "lightgbm", "numba", "numpy", "polars", "scikit-learn", "scipy")
+}
+_ROWS_VERIFIED = 1000
+_MOST_COEFFICIENTS = 50_000
+
+
+def train(
+    request: TrainRequest,
+    table: StoredTable,
+    validation_table: StoredTable | None = None,
+    report_progress: Callable[[float], None] = lambda _: None,
+) -> Trained:
+    plan = make_plan(request, table.facts)
+    layout, rows = DatasetRows(plan, table).learn()
+    other = None
+    if validation_table:
+        check_validation_dataset(plan, table.facts, validation_table.facts)
+        other = DatasetRows(plan, validation_table).read(layout)
+    plan, run = _settle(plan, layout, len(rows.X), report_progress)
+
+    count = len(layout.targets)
+    targets = [
+        train_target(plan, layout, place, rows, other, run.part(place / count, (place + 1) / count))
+        for place in range(count)
+    ]
+    first = targets[0].fitted
+    has_target = ~np.isnan(rows.Y[:, 0])
+    evidence = Evidence(
+        np.sort(hash_rows(rows.X, rows.Y[:, 0])[has_target]),
+        {place: one.held_out for place, one in enumerate(targets) if one.held_out},
+    )
+    reports = {one.target.column.name: one.report for one in targets if one.report}
+    report = join_reports(reports) if len(reports) == count else None
+    warnings = list(rows.warnings)
+    for one in targets:
+        prefix = f"{one.target.column.name}: " if count > 1 else ""
+        warnings += [prefix + warning for warning in one.warnings]
+    if other and report:
+        report.warnings += other.warnings + evidence.warn_of_seen_rows(other.X, other.Y[:, 0])
+
+    artifact = Artifact(
+        layout.features,
+        [one.target for one in targets],
+        layout.classes,
+        _threshold(plan, layout, report),
+        layout.offset,
+        layout.exposure,
+        typical_row(layout.inputs, rows.X),
+        piece_background(first.sample, first.member, request.seed),
+    )
+    content = dump_artifact(artifact)
+    for one, stored in zip(targets, load_artifact(content).targets, strict=True):
+        X = one.fitted.sample.X
+        one.fitted.verify(stored.members[0], X[spread_rows(np.arange(len(X)), _ROWS_VERIFIED)])
+
+    details = _describe(plan, artifact, targets, report, table.facts.id, len(rows.X), warnings)
+    return Trained(
+        content,
+        evidence.dump(),
+        details.model_dump(mode="json"),
+        report.model_dump(mode="json") if report else None,
+    )
+
+
+def _settle(
+    plan: Plan, layout: Layout, n_rows: int, report: Callable[[float], None]
+) -> tuple[Plan, Run]:
+    """Finish the checks and choices that had to wait for the rows."""
+    request, params, n_classes = plan.request, plan.params, len(layout.classes or ())
+    plan.check_classes(n_classes)
+    check_size(request, params, n_rows, n_classes)
+    if isinstance(params, SvmParams) and params.kernel != "linear" and n_rows > EXACT_KERNEL_ROWS:
+        params = params.model_copy(update={"landmarks": params.landmarks or DEFAULT_LANDMARKS})
+    references = {
+        column.name: find_reference(column, request.reference_levels[column.name])
+        for column in layout.features
+        if isinstance(column, Category) and column.name in request.reference_levels
+    }
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    run = Run(
+        seed=request.seed,
+        threads=cores or 1,
+        multiclass=plan.multiclass(n_classes),
+        normalize=request.normalize or "softmax",
+        reference_levels=references,
+        report=report,
+    )
+    return replace(plan, params=params), run
+
+
+def _threshold(plan: Plan, layout: Layout, report: AnyReport | None) -> float | None:
+    if len(layout.classes or ()) != 2:
+        return None
+    if isinstance(report, ClassificationReport):
+        return report.threshold
+    request = plan.request
+    return (
+        break_even(request.costs)
+        if request.costs
+        else 0.5
+        if request.threshold is None
+        else request.threshold
+    )
+
+
+def _describe(
+    plan: Plan,
+    artifact: Artifact,
+    targets: list[TrainedTarget],
+    report: AnyReport | None,
+    dataset: str,
+    rows: int,
+    warnings: list[str],
+) -> VersionDetails:
+    request, n_classes = plan.request, len(artifact.classes or ())
+    fits: list[OwnedInsight] = []
+    for one in targets:
+        fits += one.fitted.insights(one.target.column.name if len(targets) > 1 else None)
+    insight = {name: getattr(fits[0], name) for name in Insight.model_fields}
+    chosen = {
+        name: value if all(fit.params[name] == value for fit in fits) else None
+        for name, value in fits[0].params.items()
+    }
+    if len(fits) > 1:
+        coefficients = [row for fit in fits for row in fit.coefficients or []]
+        insight = {
+            "coefficients": coefficients if 0 < len(coefficients) <= _MOST_COEFFICIENTS else None,
+            "reference_levels": fits[0].reference_levels,
+            "fits": [fit.model_copy(update={"coefficients": None}) for fit in fits],
+        }
+    return VersionDetails(
+        **insight,
+        **request.model_dump(
+            include={
+                "algorithm",
+                "target",
+                "weight",
+                "offset",
+                "exposure",
+                "seed",
+                "description",
+                "tags",
+            }
+        ),
+        task=plan.task,
+        params=plan.params.model_dump() | chosen,
+        classes=artifact.classes,
+        multiclass=plan.multiclass(n_classes),
+        normalize=plan.normalize(n_classes),
+        threshold=artifact.threshold,
+        features=plan.features,
+        excluded=plan.excluded,
+        dataset=dataset,
+        rows=rows,
+        metrics=report.headline() if report else {},
+        warnings=warnings,
+        request=request.model_dump(mode="json", exclude_defaults=True),
+        libraries=LIBRARIES,
+    )

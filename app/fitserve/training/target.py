@@ -1,0 +1,170 @@
+"""Trains and validates the model of one target."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitserve.algorithms.contract import Run, Sample
+from fitserve.errors import InvalidRows, quote, quote_all
+from fitserve.evaluation.deviance import Distribution
+from fitserve.evaluation.figures import Weighting
+from fitserve.evaluation.labelled import Scored
+from fitserve.evaluation.suspicion import find_leaks, warn_if_near_perfect
+from fitserve.schemas.params import Params
+from fitserve.schemas.reports import AnyReport
+from fitserve.schemas.training import Decision
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.artifact import Target
+from fitserve.scoring.dense import Linear
+from fitserve.training.feasibility import check_range
+from fitserve.training.fitting import Fitted
+from fitserve.training.importance import permutation_importance
+from fitserve.training.plan import Plan
+from fitserve.training.rows import Layout, Rows
+from fitserve.training.summaries import fit_conformal, mean_inputs
+from fitserve.training.validation import HeldOut, fit_and_validate, spread_rows
+
+_MOST_TRAINING_ROWS_SCORED = 20_000
+_MOST_ROWS_KEPT = 2000
+_MOST_CLASSES_KEPT = 100
+
+
+@dataclass
+class TrainedTarget:
+    target: Target
+    fitted: Fitted
+    warnings: list[str]
+    report: AnyReport | None = None
+    held_out: Scored | None = None
+    """The predictions worth keeping beside the artifact."""
+
+
+def train_target(
+    plan: Plan, layout: Layout, place: int, rows: Rows, other: Rows | None, run: Run
+) -> TrainedTarget:
+    column = layout.targets[place]
+    sample = _to_sample(plan, layout, place, rows)
+    if not sample.classes:
+        if np.ptp(sample.y) == 0:
+            raise InvalidRows(
+                f"The target {quote(column.name)} is the same in all the rows that count."
+            )
+        check_range(plan.params, column.name, sample.y.min(), sample.y.max())
+    fitted, held_out = fit_and_validate(
+        plan, sample, _to_sample(plan, layout, place, other) if other else None, run.part(0, 0.95)
+    )
+    if isinstance(fitted.member.scorers[0], Linear):
+        fitted.member.input_means = mean_inputs(sample, fitted.member)
+    actual = rows.Y[~np.isnan(rows.Y[:, place]), place]
+    doubts = find_leaks(
+        column.name,
+        layout.features,
+        sample.X,
+        sample.y if sample.classes else actual,
+        is_class=bool(sample.classes),
+    )
+    trained = TrainedTarget(Target(column, [fitted.member]), fitted, fitted.warnings + doubts)
+    if held_out is None:
+        if plan.request.validation.method != "none":
+            trained.warnings.append("There are too few rows to validate on, so there is no report.")
+        return trained
+
+    scored = _score(plan, layout, held_out.sample, held_out.predict())
+    report = trained.report = _report(plan, layout, fitted, held_out, scored)
+    notes = warn_if_near_perfect(report) + _warn_of_rare_classes(sample) + _warn_if_useless(report)
+    report.warnings += doubts + notes
+    trained.warnings += notes
+    quiet = replace(run.part(1, 1), threads=1, is_final=False)
+    trained.target.conformal = fit_conformal(held_out.sample, scored, actual, quiet)
+    if len(sample.classes) == 2:
+        trained.held_out = scored
+    elif len(sample.classes) <= _MOST_CLASSES_KEPT:
+        kept = spread_rows(np.arange(len(held_out.sample)), _MOST_ROWS_KEPT)
+        trained.held_out = Scored(
+            scored.actual[kept], scored.predicted[kept], scored.weighting.take(kept)
+        )
+    return trained
+
+
+def resolve_params(params: Params, fitted: Fitted) -> dict[str, object]:
+    return params.model_dump() | fitted.fits[0].params
+
+
+def _to_sample(plan: Plan, layout: Layout, place: int, rows: Rows) -> Sample:
+    y, weight = rows.Y[:, place], rows.weight
+    counts = np.ones(len(y)) if plan.request.weight_type == "precision" else weight
+    if layout.exposure:
+        y, weight = y / rows.X[:, -1], weight * rows.X[:, -1]
+    sample = Sample(
+        layout.features,
+        rows.X,
+        y.astype(np.int64) if layout.classes else np.ascontiguousarray(y),
+        layout.classes or [],
+        weight,
+        counts,
+        offset=rows.X[:, len(layout.features)].copy() if layout.offset else None,
+        groups=rows.groups,
+        times=rows.times,
+    )
+    is_gap = np.isnan(y)
+    if is_gap.all():
+        raise InvalidRows(f"None of the rows that count has a {quote(layout.targets[place].name)}.")
+    return sample.take(np.flatnonzero(~is_gap)) if is_gap.any() else sample
+
+
+def _score(plan: Plan, layout: Layout, sample: Sample, predicted: Array) -> Scored:
+    """Undo the division by the exposure: reports are on the target's own scale."""
+    clusters = sample.groups
+    if clusters is None and plan.request.weight_type == "precision":
+        clusters = np.arange(len(sample))
+    if not layout.exposure:
+        return Scored(sample.y, predicted, Weighting(sample.weight, clusters))
+    exposure = sample.X[:, -1].copy()
+    weights = sample.weight / exposure if layout.weight else np.ones(len(sample))
+    return Scored(
+        sample.y * exposure, predicted * exposure[:, None], Weighting(weights, clusters), exposure
+    )
+
+
+@np.errstate(all="ignore")
+def _report(
+    plan: Plan, layout: Layout, fitted: Fitted, held_out: HeldOut, scored: Scored
+) -> AnyReport:
+    distribution = Distribution.of(resolve_params(plan.params, fitted))
+    report = scored.report(layout.classes, plan.request, distribution)
+    report.validation = held_out.summary
+    report.importance = permutation_importance(held_out, plan.request.seed)
+    scored.add_levels(report, plan.request.algorithm, layout.features, held_out.sample.X)
+
+    most = min(_MOST_TRAINING_ROWS_SCORED, 10**7 // fitted.sample.n_scores)
+    seen = fitted.sample.take(spread_rows(np.arange(len(fitted.sample)), most))
+    own = _score(plan, layout, seen, fitted.member.predict(seen.X, seen.offset))
+    decision = Decision.model_construct(threshold=getattr(report, "threshold", None))
+    report.training = own.report(layout.classes, decision, distribution).headline()
+    report.gap = {
+        name: None
+        if value is None or (trained := report.training.get(name)) is None
+        else value - trained
+        for name, value in report.headline().items()
+    }
+    return report
+
+
+def _warn_of_rare_classes(sample: Sample) -> list[str]:
+    lone = np.flatnonzero(np.bincount(sample.y) == 1).tolist() if sample.classes else []
+    if not lone:
+        return []
+    return [
+        f"Only one row has the class {quote_all(sample.classes[index] for index in lone)}. A model "
+        "that is tested on that row has never seen its class, which weighs on the log loss."
+    ]
+
+
+def _warn_if_useless(report: AnyReport) -> list[str]:
+    name = next(name for name in ("log_loss", "deviance", "mse") if name in report.confidence)
+    own, naive = getattr(report, name), report.baseline[name]
+    if own is None or naive is None or own < naive:
+        return []
+    return [
+        f"On held-out rows, `{name}` is no better than that of a model that ignores the features."
+    ]

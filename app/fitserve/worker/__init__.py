@@ -1,0 +1,1 @@
+"""Durable jobs, each fit in a supervised child process."""

@@ -1,0 +1,128 @@
+"""Carries one job from its start to its end."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import Event
+from time import monotonic
+from typing import TypeVar
+
+from fitserve.errors import FitserveError, Unavailable
+from fitserve.logs import log, log_fault
+from fitserve.registry import datasets, jobs, models
+from fitserve.registry.blobs import put_blobs
+from fitserve.registry.database import Database
+from fitserve.registry.jobs import Attempt
+from fitserve.registry.records import VersionRecord
+from fitserve.schemas.training import TrainRequest
+from fitserve.settings import Settings
+from fitserve.storage import Store, digest_of
+from fitserve.tables.stored import TableFacts
+from fitserve.training.outcome import Trained
+from fitserve.worker.supervisor import Crash, supervise
+
+Result = TypeVar("Result")
+_SECONDS_OF_PATIENCE = 120
+_SECONDS_BETWEEN_WRITES = 0.25
+
+
+@dataclass
+class JobRunner:
+    settings: Settings
+    database: Database
+    store: Store
+    stopping: Event = field(default_factory=Event)
+
+    def run(self, job_id: str) -> None:
+        """Safe to repeat: only a job's latest attempt can change it, and only until it ends."""
+        cause = "its worker died"
+        while not self.stopping.is_set():
+            attempt = self._patiently(self._start, job_id, cause)
+            if attempt is None:
+                return
+            log.info("job started", job=job_id, attempt=attempt.number)
+            try:
+                trained = self._fit(attempt)
+                if trained:
+                    self._patiently(self._publish, attempt, trained)
+                else:
+                    self._release(attempt)
+                return
+            except Crash as crash:
+                cause = str(crash)
+                log.warning("fit crashed", job=job_id, cause=cause)
+            except Exception as error:
+                failure = (
+                    error if isinstance(error, FitserveError) else log_fault(error, job=job_id)
+                )
+                self._patiently(self._fail, attempt, failure)
+                return
+
+    def _start(self, job_id: str, cause: str) -> Attempt | None:
+        with self.database.writing() as session:
+            return jobs.start_job(session, job_id, cause)
+
+    def _fit(self, attempt: Attempt) -> Trained | None:
+        request, tables = self._patiently(self._load, attempt)
+        shown, shown_at = 0.0, monotonic()
+
+        def keep_going(progress: float) -> bool:
+            nonlocal shown, shown_at
+            is_due = progress > shown and monotonic() - shown_at > _SECONDS_BETWEEN_WRITES
+            # A fit needs no database, so it goes on through an outage.
+            with (
+                suppress(Unavailable),
+                (self.database.writing if is_due else self.database.reading)() as session,
+            ):
+                if not (job := jobs.held_job(session, attempt, lock=is_due)):
+                    return False
+                if is_due:
+                    job.progress, shown, shown_at = round(progress, 3), progress, monotonic()
+            return not self.stopping.is_set()
+
+        return supervise(self.settings, (attempt.job_id, request, tables), keep_going)
+
+    def _load(self, attempt: Attempt) -> tuple[TrainRequest, list[TableFacts]]:
+        with self.database.reading() as session:
+            request = TrainRequest.model_validate(jobs.get_job(session, attempt.job_id).request)
+            names = filter(None, (request.dataset, request.validation.dataset))
+            return request, [datasets.get_facts(session, name) for name in names]
+
+    def _publish(self, attempt: Attempt, trained: Trained) -> None:
+        artifact, evidence = digest_of(trained.artifact), digest_of(trained.evidence)
+        put_blobs(
+            self.database, self.store, {artifact: trained.artifact, evidence: trained.evidence}
+        )
+        version = VersionRecord(
+            **{name: trained.details[name] for name in ("task", "algorithm", "metrics")},
+            artifact_blob=artifact,
+            evidence_blob=evidence,
+            details=trained.details,
+            report=trained.report,
+        )
+        with self.database.writing() as session:
+            if job := jobs.held_job(session, attempt):
+                models.publish_version(session, job, version)
+                log.info("job succeeded", job=job.id, model=job.model, version=job.version)
+
+    def _fail(self, attempt: Attempt, error: FitserveError) -> None:
+        with self.database.writing() as session:
+            if job := jobs.held_job(session, attempt):
+                jobs.fail_job(job, error)
+                log.info("job failed", job=job.id, code=error.code)
+
+    def _release(self, attempt: Attempt) -> None:
+        """Hand the job back if it is still ours, so that its next start counts as no crash."""
+        with suppress(Unavailable), self.database.writing() as session:
+            if job := jobs.held_job(session, attempt):
+                job.status, job.progress = "queued", 0.0
+
+    def _patiently(self, action: Callable[..., Result], *arguments: object) -> Result:
+        """Repeat an action through a short outage of the database or the store."""
+        deadline = monotonic() + _SECONDS_OF_PATIENCE
+        while True:
+            try:
+                return action(*arguments)
+            except Unavailable:
+                if monotonic() > deadline or self.stopping.wait(1):
+                    raise

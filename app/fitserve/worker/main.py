@@ -1,0 +1,85 @@
+"""The worker process: takes jobs from the durable queue until it is told to stop."""
+
+import os
+import signal
+from contextlib import suppress
+from threading import Event, Semaphore, Thread
+from typing import NoReturn
+from uuid import uuid4
+
+from dbos import DBOS, DBOSPortableJSONSerializer
+
+from fitserve.errors import Unavailable
+from fitserve.logs import configure_logs, log
+from fitserve.processes import on_parent_exit
+from fitserve.registry import queue
+from fitserve.registry.database import Database
+from fitserve.settings import Settings
+from fitserve.storage import Store
+from fitserve.worker.jobs import JobRunner
+from fitserve.worker.supervisor import warm_up
+from fitserve.worker.upkeep import Upkeep
+
+_SECONDS_TO_HAND_BACK = 5
+
+
+def run_worker(settings: Settings) -> NoReturn:
+    """Work on a database that is up to date, until SIGTERM, SIGINT or the parent's end."""
+    configure_logs()
+    asked_to_stop = Event()
+    on_parent_exit(asked_to_stop.set)
+    warm_up()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: asked_to_stop.set())
+
+    worker_id, database, store = uuid4().hex, Database(settings), Store(settings)
+    runner = JobRunner(settings, database, store)
+    upkeep = Upkeep(worker_id, settings, database, store)
+    slots = Semaphore(settings.worker_jobs)
+
+    @DBOS.step(name="fit")
+    def fit(job_id: str) -> None:
+        try:
+            with slots:
+                runner.run(job_id)
+        finally:
+            if runner.stopping.is_set():
+                # Returning would record the job as done. It stays pending for the next worker.
+                Event().wait()
+
+    @DBOS.workflow(name=queue.WORKFLOW, max_recovery_attempts=1000)
+    def train(job_id: str) -> None:
+        fit(job_id)
+
+    upkeep.beat()
+    DBOS(
+        config={
+            "name": queue.APPLICATION,
+            "application_version": queue.APPLICATION_VERSION,
+            "executor_id": worker_id,
+            "system_database_url": database.url,
+            "serializer": DBOSPortableJSONSerializer(),
+            "run_migrations": False,
+            "log_level": "WARNING",
+        }
+    )
+    DBOS.launch()
+    DBOS.register_queue(
+        queue.QUEUE, worker_concurrency=settings.worker_jobs, polling_interval_sec=0.1
+    )
+    watch = Thread(target=upkeep.watch, args=(asked_to_stop,), daemon=True)
+    watch.start()
+    Thread(target=upkeep.tidy, args=(asked_to_stop,), daemon=True).start()
+    log.info("worker ready", worker=worker_id)
+
+    asked_to_stop.wait()
+    runner.stopping.set()
+    for _ in range(settings.worker_jobs):
+        slots.acquire(timeout=_SECONDS_TO_HAND_BACK)
+    watch.join(_SECONDS_TO_HAND_BACK)
+    DBOS.destroy()
+    with suppress(Unavailable):
+        upkeep.sign_off()
+    log.info("worker stopped", worker=worker_id)
+    # An ordinary exit would wait for the steps that were left pending above.
+    os._exit(0)
