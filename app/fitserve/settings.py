@@ -1,9 +1,10 @@
 """Settings, read from `FITSERVE_*` environment variables."""
 
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -53,6 +54,12 @@ class Settings(BaseSettings):
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         (root / name).mkdir(mode=0o700, exist_ok=True)
         return root / name
+
+    @contextmanager
+    def scratch_file(self) -> Iterator[Path]:
+        """A path in a new folder, which goes away afterwards with all that is in it."""
+        with TemporaryDirectory(dir=self.folder("scratch")) as folder:
+            yield Path(folder, "file")
 
     def admin_key(self) -> str:
         """Return the admin key: the setting, or else the one that the first start made."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from obstore.exceptions import BaseError
@@ -21,8 +21,14 @@ def digest_of(content: bytes | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def verify(digest: str, content: bytes | Path) -> None:
+    if digest_of(content) != digest:
+        raise Unavailable(f"The stored file {digest} is damaged. Restore it from a backup.")
+
+
 class Store:
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         location = settings.storage_url or str(settings.folder("store"))
         if "://" in location and not location.startswith("file://"):
             self._objects = from_url(location)
@@ -44,11 +50,23 @@ class Store:
                         os.close(descriptor)
 
     def get(self, digest: str) -> bytes:
-        with _reaching_store():
-            content = bytes(self._objects.get(digest).bytes())
-        if digest_of(content) != digest:
-            raise Unavailable(f"The stored file {digest} is damaged. Restore it from a backup.")
+        with self.as_file(digest) as path:
+            content = path.read_bytes()
+        verify(digest, content)
         return content
+
+    @contextmanager
+    def as_file(self, digest: str) -> Iterator[Path]:
+        """The blob as a local file, to be read only. `verify` tells whether it is whole."""
+        with ExitStack() as stack:
+            with _reaching_store():
+                if isinstance(self._objects, LocalStore) and (folder := self._objects.prefix):
+                    path = (folder / digest).resolve(strict=True)
+                else:
+                    path = stack.enter_context(self._settings.scratch_file())
+                    with path.open("wb") as file:
+                        file.writelines(self._objects.get(digest).stream())
+            yield path
 
     def delete(self, digest: str) -> None:
         with _reaching_store(), suppress(FileNotFoundError):

@@ -1,9 +1,11 @@
 """Learns a member's features from a training fold."""
 
+from math import hypot, sqrt
+
 import numpy as np
 
-from fitserve.algorithms.contract import Run, Sample, mean_and_scale
-from fitserve.scoring.arrays import Array
+from fitserve.algorithms.contract import Run, Sample
+from fitserve.scoring.arrays import Array, kernel, reads, writes
 from fitserve.scoring.columns import Category
 from fitserve.scoring.features import (
     REFERENCE,
@@ -25,20 +27,18 @@ def encode_for_linear(sample: Sample, run: Run, *, intercept: bool) -> Design:
     Without an intercept nothing is centred, and the first category keeps all of its levels.
     """
     blocks: list[Scaled | Indicators] = []
-    needs_reference = intercept
+    needs_reference, numbers = intercept, _scale_all(sample, centred=intercept)
     for place, column in enumerate(sample.columns):
         if not isinstance(column, Category):
-            blocks.append(_scaled(sample.X[:, place], sample.weight, centred=intercept))
+            blocks.append(numbers[place])
             continue
         codes, totals = _pool_levels(sample, place, MOST_LEVELS)
         reference = None
         if needs_reference:
-            chosen = (
-                codes[run.reference_levels[column.name]]
-                if column.name in run.reference_levels
-                else -1
-            )
-            reference = int(chosen if chosen >= 0 else _commonest(sample, place, codes))
+            level = run.reference_levels.get(column.name)
+            # A gap is no level, and so is the reference only if there is nothing else.
+            heaviest = np.where(np.arange(len(totals)) == codes[-1], 0, totals).argmax()
+            reference = int(heaviest if level is None or codes[level] < 0 else codes[level])
         blocks.append(_indicators(codes, totals, reference))
         needs_reference = True
     return Design(blocks)
@@ -46,10 +46,11 @@ def encode_for_linear(sample: Sample, run: Run, *, intercept: bool) -> Design:
 
 def encode_for_distances(sample: Sample, *, squash: bool) -> Design:
     """Standardise numbers, and give every level a column, so that all levels are equally apart."""
+    numbers = _scale_all(sample, centred=True)
     blocks = [
         _indicators(*_pool_levels(sample, place, _MOST_DENSE_LEVELS), None)
         if isinstance(column, Category)
-        else _scaled(sample.X[:, place], sample.weight, centred=True)
+        else numbers[place]
         for place, column in enumerate(sample.columns)
     ]
     return Design(blocks, squash=squash)
@@ -75,17 +76,46 @@ def encode_for_trees(sample: Sample, *, order_levels: bool) -> Codes:
     return Codes(fills, starts, np.concatenate(tables))
 
 
-def _scaled(values: Array, weight: Array, *, centred: bool) -> Scaled:
-    is_gap = np.isnan(values)
-    has_gaps = bool(is_gap.any())
-    if is_gap.all():
-        return Scaled(0.0, 0.0, 1.0, marks_gaps=False)
-    if has_gaps:
-        values, weight = values[~is_gap], weight[~is_gap]
-    mean, scale = mean_and_scale(np.ascontiguousarray(values), weight)
-    if not centred:
-        return Scaled(mean, 0.0, float(np.hypot(mean, scale)), has_gaps)
-    return Scaled(mean, mean, scale, has_gaps)
+def _scale_all(sample: Sample, *, centred: bool) -> list[Scaled]:
+    """Return how each feature would be standardised, were it a number."""
+    moments = np.zeros((6, len(sample.columns)))
+    _find_moments(sample.X, sample.weight, moments)
+    scaled = []
+    for low, high, total, middle, squares, gaps in moments.T.tolist():
+        mean, scale = (low if total else 0.0), 1.0
+        if low < high:
+            mean, scale = low + middle * (high - low), (high - low) * sqrt(squares / total)
+        spread = scale if centred else hypot(mean, scale)
+        scaled.append(Scaled(mean, mean * centred, spread, marks_gaps=bool(gaps and total)))
+    return scaled
+
+
+@kernel(reads("float64", 2), reads("float64"), writes("float64", 2))
+def _find_moments(X: Array, weight: Array, moments: Array) -> None:
+    """Find each column's range, and its weighted mean and squares in units of that range."""
+    low, high, total, mean, squares, gaps = (
+        moments[0],
+        moments[1],
+        moments[2],
+        moments[3],
+        moments[4],
+        moments[5],
+    )
+    low[:], high[:] = np.inf, -np.inf
+    for row in range(len(X)):
+        for place in range(len(low)):
+            x = X[row, place]
+            low[place] = x if x < low[place] else low[place]
+            high[place] = x if x > high[place] else high[place]
+            gaps[place] += np.isnan(x)
+    for row in range(len(X)):
+        for place in range(len(low)):
+            if not np.isnan(X[row, place]):
+                x = (X[row, place] - low[place]) / (high[place] - low[place])
+                total[place] += weight[row]
+                shift = x - mean[place]
+                mean[place] += shift * weight[row] / total[place]
+                squares[place] += shift * weight[row] * (x - mean[place])
 
 
 def _entries(sample: Sample, place: int) -> Array:
@@ -109,12 +139,6 @@ def _pool_levels(sample: Sample, place: int, most: int) -> tuple[Array, Array]:
     codes = np.where(totals > 0, len(own), -1)
     codes[own] = np.arange(len(own))
     return codes, np.bincount(codes[seen], totals[seen])
-
-
-def _commonest(sample: Sample, place: int, codes: Array) -> int:
-    """Return the code of the heaviest level. A gap is no level, unless there is no other."""
-    totals = np.bincount(_entries(sample, place), sample.weight, len(codes))
-    return int(codes[totals[:-1].argmax() if totals[:-1].any() else -1])
 
 
 def _indicators(codes: Array, totals: Array, reference: int | None) -> Indicators:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fitserve.algorithms.cart import Estimator, Grower
+from fitserve.algorithms.cart import Grower, Grown
 from fitserve.algorithms.contract import Fit, Run, Sample
 from fitserve.algorithms.encoding import encode_for_trees
 from fitserve.algorithms.tuning import inner_splits, walk_down
@@ -35,10 +35,8 @@ def fit(sample: Sample, features: Codes, params: ForestParams, run: Run) -> Fit:
     return grower.finish(trees, shape)
 
 
-def _grow(
-    grower: Grower, rows: Array, count: int, shape: dict[str, Any], run: Run
-) -> list[Estimator]:
-    def grow(index: int) -> Estimator:
+def _grow(grower: Grower, rows: Array, count: int, shape: dict[str, Any], run: Run) -> list[Grown]:
+    def grow(index: int) -> Grown:
         random = np.random.default_rng([run.seed, index])
         draws = np.bincount(random.choice(rows, len(rows)), minlength=len(grower.weight))
         run.report(index / count)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.special import logit
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, logit
 
 from fitserve.algorithms.contract import Fit, Run, Sample, mean_and_scale
 from fitserve.algorithms.encoding import encode_for_distances
@@ -89,6 +90,9 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
             splits = inner_splits(sample, run.seed, folds=3 if len(sample) < 5000 else 1)
             rows, margins = held_out(splits or trials, chosen)
         slope, shift, _ = _calibrate(margins, Y[rows], weight[rows])
+        if isinstance(link, OneVsRest) and link.normalize == "softmax":
+            cooling = _temper(margins * slope + shift, Y[rows], weight[rows])
+            slope, shift = slope * cooling, shift * cooling
     return _finish(machines, slope, shift, link, chosen, is_regression=not sample.classes)
 
 
@@ -127,6 +131,18 @@ def _climb(loss: Callable[[_Steps], float], moves: list[_Steps]) -> _Steps:
                     break
                 best = steps
     return best
+
+
+def _temper(log_odds: Array, Y: Array, weight: Array) -> float:
+    """Return the factor that calibrates the softmax of log-odds, which alone is too sure.
+
+    A class that beats the rest also lowers the others' odds, so its lead counts up to twice.
+    """
+
+    def loss(factor: float) -> float:
+        return -weight @ log_softmax(factor * log_odds, axis=1)[Y]
+
+    return minimize_scalar(loss, bounds=(0.5, 1), options={"xatol": 0.01}).x
 
 
 def _calibrate(margins: Array, Y: Array, weight: Array) -> tuple[Array, Array, float]:

@@ -10,6 +10,7 @@ from fitserve.schemas.params import TreeParams
 from fitserve.scoring.features import Codes
 
 _TUNING_ROWS = 50_000
+_MOST_ERRORS = 10_000_000
 
 
 def encode(sample: Sample, params: TreeParams, run: Run) -> Codes:
@@ -29,7 +30,7 @@ def _choose_leaf(grower: Grower, shape: dict[str, object], run: Run) -> int:
     sample = grower.sample
     folds = 3 if len(sample) < 10_000 else 1
     splits = inner_splits(sample, run.seed, folds=folds, most_rows=_TUNING_ROWS)
-    if not splits or len(sample) < 30:
+    if not splits or len(sample) < 30 or len(splits[0][1]) * sample.n_scores > _MOST_ERRORS:
         return 1
 
     def loss(leaf: int) -> float:

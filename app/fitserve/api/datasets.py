@@ -54,7 +54,7 @@ async def upload_dataset(
 
     Send it as the body, or as the form field `file`.
     """
-    with service.scratch_file() as path:
+    with service.settings.scratch_file() as path:
         if is_form(request):
             fields = await save_form(request, path)
             options = validate(ReadOptions, options.model_dump() | fields)

@@ -32,7 +32,7 @@ router = APIRouter(tags=["training"])
 _EXAMPLE = {
     "name": example.MODEL,
     "target": "species",
-    "dataset": "DATASET_ID",
+    "dataset": example.DATASET,
     "algorithm": "forest",
 }
 _FORM = {
@@ -67,7 +67,7 @@ async def train(
     A file takes the query options of `POST /datasets`. If the job fails within `wait`, the
     answer is a problem that carries `job`.
     """
-    with service.scratch_file() as path:
+    with service.settings.scratch_file() as path:
         reading: dict[str, Any] = {k: v for k, v in request.query_params.items() if k != "wait"}
         if is_form(request):
             fields = await save_form(request, path)

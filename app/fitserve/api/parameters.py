@@ -25,7 +25,7 @@ TheService = Annotated[Service, Depends(_service)]
 ModelName = Annotated[str, _name("A model's name.", example.MODEL)]
 Selector = Annotated[str, _name("A number, an alias or `latest`.", "1")]
 JobId = Annotated[str, _name("A job's id.", example.JOB)]
-DatasetId = Annotated[str, _name("A dataset's id.", "DATASET_ID")]
+DatasetId = Annotated[str, _name("A dataset's id.", example.DATASET)]
 Reference = Annotated[
     str,
     Path(

@@ -107,11 +107,9 @@ def _answer_table(service: Service, served: Served, body: bytes, asked: dict[str
         service.settings,
         served.artifact.reader,
     )
-    with service.scratch_file() as path:
+    with service.settings.scratch_file() as path:
         path.write_bytes(body)
-        table = read_file(
-            path, reading, max_bytes=settings.max_body_bytes, max_columns=settings.max_columns
-        ).columns
+        table = read_file(path, reading, settings, max_bytes=settings.max_body_bytes).columns
     reader.require(list(table), "The table")
     X = read_matrix(table, adapt_decimal_marks(reader.columns, table, reading.decimal))
     return _dump(

@@ -13,6 +13,8 @@ from fitserve.tables.stored import prepare_upload
 
 MODEL = "iris"
 JOB = "example"
+# A dataset's id follows from its content, so the examples in /docs can name this one.
+DATASET = "8a89a1bdae2f6f75effe5715"
 ROW = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}
 
 
@@ -26,7 +28,7 @@ def submit_example(service: Service) -> None:
     header, *rows = csv.reader(source.read_text().splitlines())
     species = header[2:]
     lines = [[*ROW, "species"], *([*row[:-1], species[int(row[-1])]] for row in rows)]
-    with service.scratch_file() as path:
+    with service.settings.scratch_file() as path:
         path.write_text("".join(f"{','.join(line)}\n" for line in lines))
         upload = prepare_upload(path, ReadOptions(), service.settings)
         request = TrainRequest(name=MODEL, target="species", algorithm="logistic")

@@ -1,69 +1,56 @@
 """A linear model's coefficients as a rating table."""
 
 import csv
+from collections.abc import Iterable, Iterator
 from io import StringIO
+from itertools import groupby
 
 from fitserve.errors import InvalidRequest
 from fitserve.schemas.models import Coefficient, VersionDetails
-from fitserve.scoring.spelling import parse_number
+from fitserve.scoring.spelling import parse_number, spell
 
-_HEADER = ["target", "term", "feature", "level", "is_base", "estimate", "std_error", "p_value"]
-_HEADER += ["relativity", "relativity_low", "relativity_high"]
+_NAMES = ["target", "class", "term", "feature", "level", "is_base"]
+_FIGURES = ["estimate", "std_error", "p_value", "relativity", "relativity_low", "relativity_high"]
 
 
 def rating_table(details: VersionDetails) -> str:
     """Return CSV with a row for each term and for each base level."""
-    if not details.coefficients or (
-        details.task == "classification" and len(details.classes or ()) > 2
-    ):
+    if not details.coefficients:
         raise InvalidRequest(
-            "A rating table needs a linear family, and a number or two classes to predict."
+            "A rating table needs coefficients: train `glm`, `linear`, `logistic` or `ordinal`."
         )
-    is_ratio = any(row.odds_ratio or row.rate_ratio for row in details.coefficients)
-    rows: list[tuple[Coefficient, bool]] = []
-    for target in dict.fromkeys(row.target for row in details.coefficients):
-        bases = dict(details.reference_levels or {})
-        for row in details.coefficients:
-            if row.target != target:
-                continue
-            if row.feature in bases:
-                rows.append((_base(row.feature, bases.pop(row.feature), target, is_ratio), True))
-            rows.append((row, False))
-        rows += [
-            (_base(feature, level, target, is_ratio), True) for feature, level in bases.items()
-        ]
-
+    has_ratios = any(row.odds_ratio or row.rate_ratio for row in details.coefficients)
     text = StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_HEADER)
-    for row, is_base in rows:
-        names = row.target or details.target, row.term, row.feature, row.level
-        relativity = row.odds_ratio or row.rate_ratio
-        figures = (
-            row.estimate,
-            row.std_error,
-            row.p_value,
-            relativity,
-            row.ratio_ci_low,
-            row.ratio_ci_high,
-        )
-        writer.writerow([*map(_as_text, names), str(is_base).lower(), *figures])
+    writer.writerow(_NAMES + _FIGURES)
+    for (target, label), own in groupby(details.coefficients, lambda row: (row.target, row.label)):
+        for row, is_base in _with_bases(own, details.reference_levels or {}):
+            names = target or details.target, label, row.term, row.feature, row.level, is_base
+            ratio = 1.0 if is_base and has_ratios else row.odds_ratio or row.rate_ratio
+            figures = row.estimate, row.std_error, row.p_value
+            writer.writerow(
+                [*map(_as_text, names), *figures, ratio, row.ratio_ci_low, row.ratio_ci_high]
+            )
     return text.getvalue()
 
 
-def _base(feature: str, level: str, target: str | None, is_ratio: bool) -> Coefficient:
-    return Coefficient(
-        term=f"{feature}={level}",
-        feature=feature,
-        level=level,
-        target=target,
-        estimate=0.0,
-        rate_ratio=1.0 if is_ratio else None,
-    )
+def _with_bases(
+    rows: Iterable[Coefficient], levels: dict[str, str]
+) -> Iterator[tuple[Coefficient, bool]]:
+    """Put each category's base level before its other levels."""
+    bases = {
+        name: Coefficient(term=f"{name}={level}", feature=name, level=level, estimate=0.0)
+        for name, level in levels.items()
+    }
+    for row in rows:
+        if row.feature in bases:
+            yield bases.pop(row.feature), True
+        yield row, False
+    yield from ((base, True) for base in bases.values())
 
 
 def _as_text(value: object) -> str:
     """Keep a spreadsheet from running a user's text as a formula."""
-    text = "" if value is None else str(value)
+    text = "" if value is None else spell(value)
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and parse_number(text, ".") is None
     return f"'{text}" if is_formula else text

@@ -1,10 +1,5 @@
 """Everything that an API process holds, and the operations that span the registry and the store."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 from sqlalchemy.exc import IntegrityError
 
 from fitserve.evaluation.evidence import Evidence
@@ -33,12 +28,6 @@ class Service:
         self.versions = Versions(self.database, self.store, settings.model_cache_bytes)
         self.is_ready = False
         self._queue = Queue(self.database)
-
-    @contextmanager
-    def scratch_file(self) -> Iterator[Path]:
-        """A path in a new folder, which goes away afterwards with all that is in it."""
-        with TemporaryDirectory(dir=self.settings.folder("scratch")) as folder:
-            yield Path(folder, "upload")
 
     def add_dataset(self, upload: Upload) -> DatasetRecord:
         put_blobs(self.database, self.store, upload.blobs)

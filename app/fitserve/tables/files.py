@@ -5,14 +5,13 @@ import re
 import shutil
 import zlib
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import orjson
 import polars as pl
 
 from fitserve.errors import InvalidTable, TooLarge
 from fitserve.schemas.datasets import Format, ReadOptions
-from fitserve.settings import MIB
+from fitserve.settings import MIB, Settings
 from fitserve.tables.delimited import read_delimited
 from fitserve.tables.raw import RawTable, from_frame, from_records
 
@@ -25,16 +24,17 @@ _JSON = re.compile(r'\s*\[\s*[\[{\]]|\s*\{\s*"rows"\s*:\s*\[')
 _JSON_LINES = re.compile(r'\s*\{\s*"')
 
 
-def read_file(path: Path, options: ReadOptions, *, max_bytes: int, max_columns: int) -> RawTable:
-    """Read a table of at least one row. Scratch files go beside `path`."""
-    with TemporaryDirectory(dir=path.parent) as folder:
+def read_file(path: Path, options: ReadOptions, settings: Settings, *, max_bytes: int) -> RawTable:
+    """Read a table of at least one row."""
+    max_columns = settings.max_columns
+    with settings.scratch_file() as scratch:
         if _head(path).startswith(b"\x1f\x8b"):
-            path = _unpack(path, Path(folder, "unpacked"), max_bytes)
+            path = _unpack(path, scratch.with_name("unpacked"), max_bytes)
         form = options.format or _BINARY_FORMATS.get(_head(path))
         if form in ("parquet", "arrow"):
             table = from_frame(_read_binary(path, form, max_bytes), max_columns)
         else:
-            text = _decode(path, Path(folder, "text"), options.encoding)
+            text = _decode(path, scratch, options.encoding)
             table = _read_text(text, form, options.separator, max_columns)
     if not table.rows:
         raise InvalidTable(

@@ -18,15 +18,12 @@ from fitserve.tables.raw import Columns
 
 def read_series(series: pl.Series, column: Column) -> tuple[Array, Array]:
     """Return the series as floats, and the indices of the rows that could not be read."""
-    plain = _plain_values(series, column)
-    values = plain.to_numpy(writable=True)
-    rest = np.flatnonzero(~np.isfinite(values))
-    if not len(rest):
-        return values, rest
-    others = series if len(rest) == len(series) else series.gather(rest)
-    distinct = others.unique()
-    readings = pl.Series([_try(column.read, raw_value(v)) for v in distinct], dtype=pl.Float64)
-    values[rest] = others.replace_strict(distinct, readings, return_dtype=pl.Float64).to_numpy()
+    if (plain := _plain_values(series, column)) is None:
+        values = _read_distinct(series, column)
+    else:
+        values = plain.to_numpy(writable=True)
+        if len(rest := np.flatnonzero(~np.isfinite(values))):
+            values[rest] = _read_distinct(series.gather(rest), column)
     failed = np.flatnonzero(np.isinf(values))
     values[failed] = np.nan
     return values, failed
@@ -55,7 +52,7 @@ def raw_value(value: object) -> object:
     return value.isoformat() if isinstance(value, datetime) else value
 
 
-def _plain_values(series: pl.Series, column: Column) -> pl.Series:
+def _plain_values(series: pl.Series, column: Column) -> pl.Series | None:
     if isinstance(column, Number) and series.dtype.is_numeric():
         return series.cast(pl.Float64)
     if isinstance(column, Number) and series.dtype == pl.String:
@@ -64,7 +61,16 @@ def _plain_values(series: pl.Series, column: Column) -> pl.Series:
         return series.cast(pl.Float64, strict=False)
     if isinstance(column, Date) and series.dtype == pl.Datetime:
         return pl.Series(series.dt.epoch("us").to_numpy() / 1e6)
-    return pl.repeat(None, len(series), dtype=pl.Float64, eager=True)
+    return None
+
+
+def _read_distinct(series: pl.Series, column: Column) -> Array:
+    """Read each distinct value once. Infinity marks those that cannot be read."""
+    distinct = series.unique()
+    readings = pl.Series([_try(column.read, raw_value(v)) for v in distinct], dtype=pl.Float64)
+    return series.replace_strict(distinct, readings, return_dtype=pl.Float64).to_numpy(
+        writable=True
+    )
 
 
 def _try(read: Callable[[object], float], value: object) -> float:

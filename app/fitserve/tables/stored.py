@@ -1,18 +1,17 @@
 """A dataset at rest: the upload as it came, and its typed columns as Parquet."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import polars as pl
 from pydantic import BaseModel
 
 from fitserve.schemas.datasets import ColumnProfile, ColumnType, ReadOptions
 from fitserve.settings import Settings
-from fitserve.storage import Store, digest_of
+from fitserve.storage import Store, digest_of, verify
 from fitserve.tables.files import read_file
 from fitserve.tables.inference import infer_types
 from fitserve.tables.raw import Columns
@@ -39,9 +38,7 @@ class Upload:
 
 def prepare_upload(source: Path, options: ReadOptions, settings: Settings) -> Upload:
     """Read and type a file, writing its Parquet form beside it."""
-    raw = read_file(
-        source, options, max_bytes=settings.max_upload_bytes, max_columns=settings.max_columns
-    )
+    raw = read_file(source, options, settings, max_bytes=settings.max_upload_bytes)
     typed, profiles = infer_types(raw, options.decimal)
     parquet = source.with_suffix(".parquet")
     # Columns go by their places, so that no name can mean anything to Polars.
@@ -72,7 +69,15 @@ class StoredTable:
         wanted = {name: places[name] for name in names}
         if not wanted:
             return {}
-        frame = pl.read_parquet(BytesIO(self._parquet), columns=[*wanted.values()], n_rows=limit)
+        digest = self.facts.table_blob
+        with self._store.as_file(digest) as path, ThreadPoolExecutor(1) as pool:
+            # A glance at the first rows should not cost a pass over all of them.
+            check = None if limit else pool.submit(verify, digest, path)
+            try:
+                frame = pl.read_parquet(path, columns=[*wanted.values()], n_rows=limit, glob=False)
+            finally:
+                if check:
+                    check.result()
         return {name: frame[place].alias("") for name, place in wanted.items()}
 
     def suited(self, types: Mapping[str, ColumnType]) -> Columns:
@@ -89,12 +94,8 @@ class StoredTable:
     @cached_property
     def _raw(self) -> Columns:
         """The columns as the upload spelt them, for reading one as another type."""
-        with TemporaryDirectory(dir=self._settings.folder("scratch")) as folder:
-            source = Path(folder, "source")
-            source.write_bytes(self._store.get(self.facts.source_blob))
+        with self._store.as_file(self.facts.source_blob) as path:
+            verify(self.facts.source_blob, path)
             # The limits were met at the upload, and may have been lowered since.
-            return read_file(source, self.facts.options, max_bytes=2**62, max_columns=2**62).columns
-
-    @cached_property
-    def _parquet(self) -> bytes:
-        return self._store.get(self.facts.table_blob)
+            unlimited = self._settings.model_copy(update={"max_columns": 2**62})
+            return read_file(path, self.facts.options, unlimited, max_bytes=2**62).columns

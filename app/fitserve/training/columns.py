@@ -18,8 +18,9 @@ def learn_column(
     """Return the column's reading rules. Words in a column that `types` made numeric are gaps."""
     name = profile.name
     if kind not in ("number", "datetime"):
-        levels = as_levels(series)
-        distinct = levels.drop_nulls().unique().to_list()
+        # The typed table holds a category as levels already.
+        levels = series.unique() if profile.type == "category" else as_levels(series).unique()
+        distinct = levels.drop_nulls().to_list()
         return Category(name, sorted(distinct, key=_natural_order), has_gaps=levels.has_nulls())
     column = Number(name, profile.decimal, profile.is_grouped) if kind == "number" else Date(name)
     if profile.strays or profile.type != kind:

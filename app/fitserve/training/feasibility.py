@@ -3,14 +3,14 @@
 from fitserve.errors import InvalidRequest, InvalidRows, quote
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.schemas.datasets import ColumnProfile
-from fitserve.schemas.params import Params, SvmParams
+from fitserve.schemas.params import LinearParams, Params, SvmParams
 from fitserve.schemas.training import TrainRequest
 
 EXACT_KERNEL_ROWS = 25_000
 DEFAULT_LANDMARKS = 1000
 _MOST_KERNEL_ROWS = 200_000
 _MOST_SEPARATE_MODELS = 500
-_MANY_CLASSES = "Use `neural_net` or `tree`, with the default `multiclass`."
+_MOST_ROWS_BY_CLASSES = 100_000_000
 
 
 def check_target_range(params: Params, target: ColumnProfile) -> None:
@@ -42,16 +42,16 @@ def check_size(request: TrainRequest, params: Params, rows: int, n_classes: int)
             f"A kernel SVM takes up to {_MOST_KERNEL_ROWS:,} rows, and the table has {rows:,}. "
             "Use `boosting`, `neural_net`, or the `linear` kernel."
         )
-    if n_classes <= _MOST_SEPARATE_MODELS:
-        return
     choices = ALGORITHMS[request.algorithm].multiclass
-    if (request.multiclass or next(iter(choices), None)) == "one_vs_rest":
+    is_separate = (request.multiclass or next(iter(choices), None)) == "one_vs_rest"
+    if request.algorithm in ("neural_net", "tree") and not is_separate:
+        return
+    most = _MOST_ROWS_BY_CLASSES // rows
+    if is_separate or not isinstance(params, LinearParams):
+        most = min(most, _MOST_SEPARATE_MODELS)
+    if n_classes > max(most, 2):
         raise InvalidRequest(
-            f"`one_vs_rest` would fit {n_classes:,} models, and takes up to "
-            f"{_MOST_SEPARATE_MODELS} classes. {_MANY_CLASSES}"
-        )
-    if request.algorithm in ("boosting", "forest", "ordinal"):
-        raise InvalidRequest(
-            f"`{request.algorithm}` takes up to {_MOST_SEPARATE_MODELS} classes, and the target "
-            f"has {n_classes:,}. {_MANY_CLASSES}"
+            f"On {rows:,} rows, `{'one_vs_rest' if is_separate else request.algorithm}` takes up "
+            f"to {max(most, 2):,} classes, and the target has {n_classes:,}. Use `neural_net` or "
+            "`tree`, with the default `multiclass`."
         )

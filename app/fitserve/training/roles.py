@@ -59,9 +59,8 @@ class Roles:
 
     def require(self, field: str, name: str) -> None:
         if name not in self.profiles:
-            raise InvalidRequest(
-                f"`{field}` names {quote(name)}, which is not a column. {suggest(name, self.profiles)}"
-            )
+            advice = suggest(name, self.profiles)
+            raise InvalidRequest(f"`{field}` names {quote(name)}, which is not a column. {advice}")
 
     def type_of(self, name: str) -> ColumnType:
         return self.request.types.get(name, self.profiles[name].type)

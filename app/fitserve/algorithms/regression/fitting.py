@@ -24,6 +24,7 @@ from fitserve.scoring.dense import Linear
 from fitserve.scoring.features import Design
 
 _SHAPES = {"tweedie": "power", "negative_binomial": "theta"}
+_ROUGH_ROWS = 50_000
 _MOST_COEFFICIENTS_SHOWN = 20_000
 
 
@@ -61,10 +62,10 @@ def fit(sample: Sample, features: Design, params: PenalisedParams, run: Run) -> 
     chosen: dict[str, Any] = {"link": glm.link, "degree": terms.degree}
     chosen["alpha"] = None if glm.penalty == "none" else alpha
     chosen["l1_ratio"] = glm.l1_ratio if glm.penalty == "elastic_net" else None
-    start = None
+    start = _rough_start(problem, l1, l2)
     is_shape_free = glm.family in _SHAPES and not (glm.power or glm.theta)
     if is_shape_free:
-        problem, start = _settle_shape(problem, l1, l2)
+        problem, start = _settle_shape(problem, l1, l2, start)
         chosen[_SHAPES[glm.family]] = problem.distribution.shape
     if glm.solver == "exact":
         solution = minimize(problem.objective, l1=l1, l2=l2, start=start, tolerance=tolerance)
@@ -96,9 +97,21 @@ def fit(sample: Sample, features: Design, params: PenalisedParams, run: Run) -> 
     return result
 
 
-def _settle_shape(problem: Problem, l1: float, l2: float) -> tuple[Problem, Array]:
+def _rough_start(problem: Problem, l1: float, l2: float) -> Array | None:
+    """For a large GLM, return the fit of some rows, which saves most passes over all of them."""
+    whole, rows = problem.objective, len(problem.sample)
+    if rows < 4 * _ROUGH_ROWS or not isinstance(whole, GlmObjective) or problem.link == "identity":
+        return None
+    part = problem.take(np.random.default_rng(0).choice(rows, _ROUGH_ROWS, replace=False))
+    # The slight ridge holds the levels that these rows lack.
+    theta = minimize(part.objective, l1=l1, l2=l2 + 1e-6, tolerance=1e-4).theta
+    return theta if np.isfinite(whole.evaluate(theta)[0]) else None
+
+
+def _settle_shape(
+    problem: Problem, l1: float, l2: float, theta: Array | None
+) -> tuple[Problem, Array]:
     """Estimate the coefficients and the family's shape in turn, each given the other."""
-    theta = None
     precision = 1e-3 if problem.distribution.family == "tweedie" else 1e-7
     for _ in range(20):
         objective = problem.objective

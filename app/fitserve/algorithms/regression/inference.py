@@ -62,11 +62,7 @@ def fit_statistics(problem: Problem, solution: Solution, *, extra: int) -> FitSt
     sample, objective, theta = problem.sample, problem.objective, solution.theta
     family, rows = problem.distribution.family, sample.counts.sum()
     deviance = max(0.0, 2 * sample.weight.sum() * objective.evaluate(theta)[0])
-    null_loss = objective.evaluate(np.zeros(len(theta)))[0]
-    if problem.intercept:
-        null = replace(problem, X=np.ones((len(sample), 1))).objective
-        null_loss = null.evaluate(minimize(null, tolerance=1e-12).theta)[0]
-    null_deviance = 2 * sample.weight.sum() * null_loss
+    null_deviance = 2 * sample.weight.sum() * _null_loss(problem)
 
     freedom = rows - len(theta)
     dispersion, likelihood = 1.0, -deviance / 2
@@ -90,6 +86,15 @@ def fit_statistics(problem: Problem, solution: Solution, *, extra: int) -> FitSt
         statistics.r_squared = finite(1 - np.float64(deviance) / null_deviance)
         statistics.residual_sd = finite(np.sqrt(dispersion))
     return statistics
+
+
+def _null_loss(problem: Problem) -> float:
+    """Return the loss with no features: with the intercept and the offset, if there are any."""
+    null = replace(problem, X=np.ones((len(problem.sample), 1))).objective
+    theta = null.start() if problem.intercept else np.zeros(len(null.is_penalised))
+    if problem.intercept and problem.sample.offset is not None:
+        theta = minimize(null, tolerance=1e-12).theta
+    return null.evaluate(theta)[0]
 
 
 @np.errstate(all="ignore")

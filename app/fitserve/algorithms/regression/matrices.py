@@ -11,7 +11,7 @@ from fitserve.scoring.features import Design
 
 Matrix: TypeAlias = Array | sparse.csr_array
 
-_BLOCK_NUMBERS = 2**18
+_BLOCK_NUMBERS = 2**16
 # A column is aliased if the earlier ones leave less than this share of its squared length.
 _ALIASED = 1e-11
 
@@ -32,8 +32,9 @@ def design_matrix(design: Design, X: Array, *, intercept: bool) -> Matrix:
     if width > 3 * len(design.blocks) and len(X) * width > 200_000:
         parts = (design.apply(X[rows]) for rows in blocks(len(X), width))
         return sparse.vstack([_compress(part, intercept) for part in parts], format="csr")
-    matrix = np.ones((len(X), width))
+    matrix = np.empty((len(X), width))
     for rows in blocks(len(X), width):
+        matrix[rows, :intercept] = 1
         matrix[rows, intercept:] = design.apply(X[rows])
     return matrix
 

@@ -67,6 +67,7 @@ class GlmObjective:
         self._intercept = intercept
         self._is_least_squares = (distribution.family, link) == ("gaussian", "identity")
         self._last: tuple[Array, Array, Array] | None = None
+        self._evaluated: tuple[Array, tuple[float, Array]] | None = None
 
     @np.errstate(all="ignore")
     def start(self) -> Array:
@@ -100,8 +101,12 @@ class GlmObjective:
     @np.errstate(all="ignore")
     def evaluate(self, theta: Array) -> tuple[float, Array]:
         mu, slope = self.means(theta)
+        if self._evaluated and self._evaluated[0] is mu:
+            return self._evaluated[1]
         pull = self.share * (mu - self.y) * (slope / self.distribution.variance(mu))
-        return self.share @ self.distribution.deviance(self.y, mu) / 2, self.X.T @ pull
+        loss = self.share @ self.distribution.deviance(self.y, mu) / 2
+        self._evaluated = mu, (loss, self.X.T @ pull)
+        return self._evaluated[1]
 
     def curvature(self, theta: Array) -> Array:
         """Return each row's share of the expected information."""
@@ -166,7 +171,8 @@ class SoftmaxObjective:
             spread = (probabilities[:, :, None] * X[:, None, :]).reshape(len(X), -1)
             hessian -= spread.T @ spread
             own += spread.T @ X
-        hessian += linalg.block_diag(*own.reshape(-1, width, width))
+        for start in range(0, len(theta), width):
+            hessian[start : start + width, start : start + width] += own[start : start + width]
         if not self._first:
             # Moving every intercept alike changes nothing. Curvature that way keeps them still.
             hessian += np.outer(~self.is_penalised, ~self.is_penalised) / self._n_classes**2

@@ -16,6 +16,7 @@ _MOST_FOR_NEWTON = 500
 _MOST_STEPS = 200
 # A step that promises less than this share of the starting loss is lost in its rounding.
 _SLIGHT = 1e-10
+_STEADY = 1e-7
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,11 @@ def _newton(
             "check the offset and the target for extreme values."
         )
     scale, previous, long_steps = max(loss, 1e-300), np.inf, 0
+    is_long = np.ones(1, dtype=bool)
     for _ in range(_MOST_STEPS):
-        hessian = objective.hessian(theta) + np.diag(ridge)
+        # After a short step the curvature is as it was, and is the dearest thing to compute.
+        if previous > _STEADY * scale or is_long.any():
+            hessian = objective.hessian(theta) + np.diag(ridge)
         if has_lasso:
             moved = theta.copy()
             _descend_by_coordinates(

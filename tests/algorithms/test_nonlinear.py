@@ -1,0 +1,155 @@
+"""What is particular to the trees, the SVM and the network."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+
+from fitserve.algorithms.backprop import Trainer
+from fitserve.schemas.params import NeuralNetParams
+from fitserve.scoring.links import Binary, Mean, Softmax
+from tests.support.data import FEATURES, customers
+from tests.support.server import UNVALIDATED, refusal
+
+
+@pytest.mark.parametrize("algorithm", ["tree", "forest", "boosting"])
+def test_trees_tell_apart_seconds_that_float32_cannot(server, algorithm):
+    seconds = 1_700_000_000 + np.arange(100)
+    table = pl.DataFrame({"time": seconds, "late": seconds >= 1_700_000_050})
+
+    version = server.train(table, target="late", algorithm=algorithm, validation=UNVALIDATED)
+
+    assert version.predict([[1_700_000_045], [1_700_000_055]])["predictions"] == [False, True]
+
+
+@pytest.mark.parametrize("algorithm", ["svm", "tree", "forest", "boosting", "neural_net"])
+@pytest.mark.parametrize(("shift", "scale"), [(1e12, 1), (0, 1e-12)])
+def test_a_target_of_any_scale_is_learnt_with_its_curve(server, algorithm, shift, scale):
+    x = np.random.default_rng(0).uniform(-3, 3, 600)
+
+    version = server.train(
+        pl.DataFrame({"x": x, "y": shift + scale * np.sin(2 * x)}), target="y", algorithm=algorithm
+    )
+
+    assert version.report["r2"] > 0.95
+
+
+def test_a_gap_that_training_never_had_is_not_read_as_zero(server):
+    version = server.train(customers(), target="spend", features=FEATURES, validation=UNVALIDATED)
+
+    gap, typical = version.predict(
+        [[None, 40, "west"], [customers()["income"].median(), 40, "west"]]
+    )["predictions"]
+    assert version.details["algorithm"] == "boosting"
+    assert gap == typical
+
+
+@pytest.mark.parametrize(
+    ("family", "target"), [("poisson", "claims"), ("gamma", "cost"), ("tweedie", "claims")]
+)
+def test_boosting_fits_a_family_under_a_monotone_constraint(server, family, target):
+    table, params = customers(2000), {"family": family, "monotone": {"income": 1}}
+
+    version = server.train(
+        table,
+        target=target,
+        params=params,
+        features=FEATURES,
+        exposure="years" if target == "claims" else None,
+    )
+
+    rows = [{"income": x, "age": 40, "region": "west", "years": 1} for x in range(0, 100_000, 500)]
+    curve = version.predict(rows)["predictions"]
+    assert min(curve) > 0
+    assert np.diff(curve).min() >= 0
+    assert version.report["deviance"] < 0.9 * version.report["baseline"]["deviance"]
+    assert sum(version.predict(table)["predictions"]) == approx(table[target].sum(), rel=0.05)
+
+
+def test_boosting_adds_the_offset_before_the_link(server):
+    table = customers(2000).with_columns(log_years=pl.col("years").log())
+    fields = {"target": "claims", "params": {"family": "poisson"}, "features": FEATURES}
+
+    by_offset, by_exposure = (
+        server.train(table, **fields, offset="log_years"),
+        server.train(table, **fields, exposure="years"),
+    )
+
+    assert by_offset.report["deviance"] == approx(by_exposure.report["deviance"], rel=0.02)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "logistic"])
+@pytest.mark.parametrize(("link", "outputs"), [(Mean(), 1), (Binary(), 1), (Softmax(), 3)])
+def test_backpropagation_matches_finite_differences(activation, link, outputs):
+    random = np.random.default_rng(0)
+    Z, y = random.normal(size=(30, 3)).astype(np.float32), random.integers(max(2, outputs), size=30)
+    params = NeuralNetParams(hidden=[4, 3], activation=activation, l2=0)
+    trainer = Trainer(
+        Z, y, random.uniform(0.5, 2, 30), np.zeros(30), link, np.zeros(outputs), params, 0
+    )
+    rows = np.arange(30)
+    trainer._state[0] = point = random.normal(size=trainer._gradient.shape).astype(np.float32)
+    direction = random.normal(size=len(point))
+
+    trainer._find_gradient(rows)
+
+    def loss(step):
+        scores = trainer.forward(Z, trainer._views(point + step * direction))[-1]
+        return trainer._errors(scores, rows)[0] / 30
+
+    assert trainer._gradient @ direction == approx((loss(1e-7) - loss(-1e-7)) / 2e-7, rel=1e-4)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_a_strong_penalty_flattens_the_network(server, penalty):
+    table = customers()
+    fields = {
+        "target": "spend",
+        "algorithm": "neural_net",
+        "features": FEATURES,
+        "validation": UNVALIDATED,
+    }
+
+    weak, strong = (
+        server.train(table, **fields, params={penalty: size, "early_stopping": False})
+        for size in (1e-4, 5)
+    )
+
+    assert np.std(weak.predict(table)["predictions"]) > 0.9 * table["spend"].std()
+    assert np.std(strong.predict(table)["predictions"]) < 0.01 * table["spend"].std()
+    assert weak.details["loss_curve"][-1]["loss"] < weak.details["loss_curve"][0]["loss"] / 2
+
+
+def test_a_network_that_diverges_fails_with_advice(server):
+    response = server.submit(
+        customers(),
+        target="spend",
+        algorithm="neural_net",
+        params={"learning_rate": 500},
+        features=FEATURES,
+    )
+
+    assert "learning_rate" in refusal(response)
+
+
+@pytest.mark.parametrize(("algorithm", "accuracy"), [("neural_net", 0.9), ("tree", 0.6)])
+def test_a_thousand_classes_give_a_small_report_and_small_answers(server, algorithm, accuracy):
+    random = np.random.default_rng(0)
+    labels = np.repeat(np.arange(1000), 8)
+    table = pl.DataFrame(random.normal(size=(1000, 16))[labels] + random.normal(0, 0.1, (8000, 16)))
+    table = table.with_columns(label=np.char.add("c", labels.astype(str)))
+
+    version = server.train(table, target="label", algorithm=algorithm)
+
+    report = server.http.get(f"/metrics/{version.name}")
+    answer = version.predict(table.head(1), top_k=3)
+    assert report.json()["accuracy"] > accuracy
+    assert len(report.content) < 50_000
+    assert len(answer["top"][0]) == 3
+    assert "probabilities" not in answer
+    for fields in (
+        {"algorithm": "forest"},
+        {"algorithm": "svm"},
+        {"algorithm": "logistic", "multiclass": "one_vs_rest"},
+    ):
+        assert "`neural_net`" in refusal(server.submit(table, target="label", wait=0, **fields))

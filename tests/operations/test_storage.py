@@ -1,0 +1,80 @@
+"""The migrations and the store."""
+
+from datetime import timedelta
+
+import pytest
+from alembic import command
+from sqlalchemy import text
+
+from fitserve.errors import Unavailable
+from fitserve.registry import datasets
+from fitserve.registry.blobs import put_blobs, sweep_blobs
+from fitserve.registry.database import Database
+from fitserve.registry.migrate import alembic_config, migrate
+from fitserve.schemas.datasets import ReadOptions
+from fitserve.settings import Settings
+from fitserve.storage import Store, digest_of
+from fitserve.tables.stored import prepare_upload
+from tests.support.server import Command
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    url = request.getfixturevalue("postgres").url if request.param == "postgresql" else None
+    return Settings(data_dir=tmp_path / "fitserve-data", database_url=url, storage_url=None)
+
+
+@pytest.fixture
+def database(settings):
+    database = Database(settings)
+    yield database
+    database.engine.dispose()
+
+
+def test_processes_that_migrate_together_end_with_the_records_schema(tmp_path, settings, database):
+    commands = [
+        Command(tmp_path, "migrate", database_url=settings.database_url or "") for _ in range(3)
+    ]
+
+    assert [one.process.wait(120) for one in commands] == [0] * 3, [one.output for one in commands]
+    config = alembic_config()
+    with database.reading() as session:
+        config.attributes["connection"] = session.connection()
+        command.check(config)
+
+
+def test_a_newer_database_is_refused(database):
+    migrate(database)
+    with database.writing() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+
+    with pytest.raises(Unavailable, match="newer release"):
+        migrate(database)
+
+
+def test_the_sweep_takes_only_blobs_that_are_unused_and_old(settings, database):
+    migrate(database)
+    store, orphan = Store(settings), digest_of(b"orphan")
+    with settings.scratch_file() as path:
+        path.write_text("a\n1\n")
+        upload = prepare_upload(path, ReadOptions(), settings)
+        put_blobs(database, store, upload.blobs | {orphan: b"orphan"})
+    with database.writing() as session:
+        datasets.add_dataset(session, upload.facts)
+
+    assert sweep_blobs(database, store) == 0
+    assert sweep_blobs(database, store, grace=timedelta(0)) == 1
+
+    assert store.get(upload.facts.source_blob) == b"a\n1\n"
+    with pytest.raises(Unavailable, match="absent"):
+        store.get(orphan)
+
+
+def test_a_damaged_blob_is_noticed(tmp_path):
+    store, digest = Store(Settings(storage_url=str(tmp_path))), digest_of(b"model")
+    store.put(digest, b"model")
+
+    (tmp_path / digest).write_bytes(b"modem")
+
+    with pytest.raises(Unavailable, match="damaged"):
+        store.get(digest)

@@ -1,0 +1,192 @@
+"""A real `fitserve` process, and a client for it."""
+
+import itertools
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import polars as pl
+import psutil
+
+KEY = "the-tests-key"
+ROOT = Path(__file__).parents[2]
+UNVALIDATED = {"method": "none"}
+_numbers = itertools.count(1)
+
+
+def wait_until(check, seconds=90):
+    """Return the first true result of `check`."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Command:
+    """`fitserve ARGUMENTS` in a folder. Settings go by their lower-case names."""
+
+    def __init__(self, folder, *arguments, **settings):
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("FITSERVE_")}
+        for name, value in ({"api_key": KEY} | settings).items():
+            environment[f"FITSERVE_{name.upper()}"] = str(value)
+        self.folder = Path(folder)
+        self._log = self.folder / f"output-{next(_numbers)}.log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [Path(sys.executable).with_name("fitserve"), *arguments],
+                cwd=folder,
+                env=environment,
+                stdout=log,
+                stderr=log,
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def wait_for(self, pattern):
+        def look():
+            has_ended = self.process.poll() is not None
+            match = re.search(pattern, self.output)
+            assert match or not has_ended, self.output
+            return match
+
+        return wait_until(look)
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def fits(self):
+        """Return the fits' processes, which alone run at a lower priority."""
+        found = []
+        for process in self.descendants():
+            with suppress(psutil.NoSuchProcess):
+                found += [process] * (process.nice() > os.nice(0) and is_running(process))
+        return found
+
+    def stop(self, how=signal.SIGTERM):
+        """Signal the process alone, and check that all its descendants end too."""
+        if self.process.poll() is None:
+            family = self.descendants()
+            self.process.send_signal(how)
+            self.process.wait(60)
+            wait_until(lambda: not any(map(is_running, family)))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Server(Command):
+    def __init__(self, folder, *arguments, **settings):
+        super().__init__(folder, "serve", "--port", "0", *arguments, **settings)
+        self.url = self.wait_for(r"fitserve is at (\S+)")[1]
+        headers = {"Authorization": f"Bearer {KEY}"}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
+        wait_until(lambda: self.http.get("/ready").is_success)
+
+    def stop(self, how=signal.SIGTERM):
+        self.http.close()
+        super().stop(how)
+
+    def get(self, path, **params):
+        return succeeded(self.http.get(path, params=params))
+
+    def post(self, path, body=None, **params):
+        return succeeded(self.http.post(path, json=body, params=params))
+
+    def upload(self, table, **options):
+        """Upload a frame, a path, text or bytes, and return the dataset."""
+        return succeeded(self.http.post("/datasets", content=as_bytes(table), params=options))
+
+    def submit(self, table, *, wait=240, **fields):
+        """Ask for a version, of a new model unless `name` is given, and return the response."""
+        fields = {"name": f"model-{next(_numbers)}", "dataset": self.upload(table)["id"]} | fields
+        return self.http.post("/models", json=fields, params={"wait": wait})
+
+    def train(self, table, **fields):
+        response = self.submit(table, **fields)
+        assert response.status_code == 201, response.text
+        return Version(self, response.json())
+
+
+class Version:
+    def __init__(self, server, job):
+        self.server, self.job, self.name = server, job, job["model"]
+        self.reference = f"{job['model']}@{job['version']}"
+        self.path = f"/models/{job['model']}/versions/{job['version']}"
+        self.details = server.get(self.path)
+
+    @property
+    def report(self):
+        return self.server.get(f"/metrics/{self.reference}")
+
+    @property
+    def estimates(self):
+        return {row["term"]: row["estimate"] for row in self.details["coefficients"]}
+
+    @property
+    def warnings(self):
+        return " ".join(self.details["warnings"])
+
+    def ask(self, rows, **options):
+        rows = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows
+        return self.server.http.post(f"/predict/{self.reference}", json={"rows": rows} | options)
+
+    def predict(self, rows, **options):
+        return succeeded(self.ask(rows, **options))
+
+    def predict_file(self, table, content_type="text/csv", **options):
+        response = self.server.http.post(
+            f"/predict/{self.reference}",
+            content=as_bytes(table),
+            headers={"Content-Type": content_type},
+            params=options,
+        )
+        return succeeded(response)
+
+    def assess(self, table, **fields):
+        body = {"dataset": self.server.upload(table)["id"]} | fields
+        return self.server.post(f"/metrics/{self.reference}", body)
+
+
+def as_bytes(table):
+    if isinstance(table, pl.DataFrame):
+        table = table.write_csv()
+    if isinstance(table, Path):
+        return table.read_bytes()
+    return table.encode() if isinstance(table, str) else table
+
+
+def succeeded(response):
+    assert response.is_success, response.text
+    return response.json(parse_constant=_refuse_constant)
+
+
+def refusal(response, status=422):
+    """Check that the answer is a problem of this status, and return its detail."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    assert response.json()["status"] == status
+    return response.json()["detail"]
+
+
+def _refuse_constant(name):
+    raise AssertionError(f"{name} is not strict JSON")
