@@ -116,17 +116,15 @@ def time_poisson(server, rows=1_000_000):
     fields = {"target": "claims", "algorithm": "glm", "params": {"family": "poisson"}}
     prepare = make_column_transformer((StandardScaler(), numbers), remainder=OneHotEncoder())
 
-    header("Poisson GLM, 1,000,000 rows, 5 numbers and 5 categories", "s")
-    job = median(
-        timed_job(server, dataset=dataset, validation=UNVALIDATED, **fields)[0] for _ in range(3)
-    )
-    row("fitserve's job", f"{job:.2f}")
-    for label, alpha in (("its default penalty", 1), ("no penalty, which is the same model", 0)):
-        peer = make_pipeline(prepare, linear_model.PoissonRegressor(alpha=alpha))
-        row(
-            f"scikit-learn's pipeline, {label}",
-            f"{median(timed(peer.fit, frame, claims)[0] for _ in range(3)):.2f}",
-        )
+    header("Poisson GLM on 1,000,000 rows", "s", "largest error of a fitted mean")
+    runs = [timed_job(server, dataset=dataset, validation=UNVALIDATED, **fields) for _ in range(3)]
+    exact = Version(server, runs[0][1]).predict(table.head(10_000))["predictions"]
+    row("fitserve's job", f"{median(seconds for seconds, _ in runs):.2f}", "the reference")
+    for options in ({}, {"alpha": 0}, {"alpha": 0, "tol": 1e-8, "max_iter": 1000}):
+        peer = make_pipeline(prepare, linear_model.PoissonRegressor(**options))
+        seconds = median(timed(peer.fit, frame, claims)[0] for _ in range(3))
+        error = np.abs(peer.predict(frame[:10_000]) / exact - 1).max()
+        row(f"`{peer[-1]}`", f"{seconds:.2f}", f"{error:.1%}")
 
 
 def time_many_classes(server):

@@ -27,7 +27,6 @@ from fitserve.scoring.explain import explain
 from fitserve.scoring.features import UNKNOWN_CODE
 from fitserve.scoring.trees import LEAF, Trees
 from fitserve.training.fitting import fit_member
-from fitserve.training.summaries import mean_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 COLUMNS = [
@@ -73,9 +72,6 @@ def make_sample(seed, n_classes, rows=240):
 def fit(algorithm, sample, params=None, **run):
     params = ALGORITHMS[algorithm].params(**params or SMALL.get(algorithm, {}))
     fitted = fit_member(algorithm, params, sample, Run(**run))
-    fitted.member.input_means = (
-        mean_inputs(sample, fitted.member) if algorithm == "linear" else None
-    )
     artifact = Artifact(
         COLUMNS,
         [Target(Number("y"), [fitted.member])],

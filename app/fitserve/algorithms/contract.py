@@ -96,6 +96,8 @@ class Fit:
     """The parameters that the fit chose."""
     warnings: list[str] = field(default_factory=list)
     insight: Insight = field(default_factory=Insight)
+    input_means: Array | None = None
+    """For a linear scorer, the weighted mean of each encoded column."""
 
 
 def loss_curve(

@@ -122,8 +122,7 @@ def _entries(sample: Sample, place: int) -> Array:
     """Return each row's entry in its category's table: the level, or the last one for a gap."""
     column = sample.columns[place]
     assert isinstance(column, Category)
-    values = sample.X[:, place]
-    return np.where(np.isnan(values), len(column.levels), values).astype(np.int64)
+    return np.fmin(sample.X[:, place], len(column.levels)).astype(np.int64)
 
 
 def _pool_levels(sample: Sample, place: int, most: int) -> tuple[Array, Array]:

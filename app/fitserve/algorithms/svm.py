@@ -9,7 +9,7 @@ from scipy.special import log_softmax, logit
 
 from fitserve.algorithms.contract import Fit, Run, Sample, mean_and_scale
 from fitserve.algorithms.encoding import encode_for_distances
-from fitserve.algorithms.machines import Machines, fit_machines
+from fitserve.algorithms.machines import fit_machines
 from fitserve.algorithms.regression.objectives import GlmObjective
 from fitserve.algorithms.regression.solver import minimize
 from fitserve.algorithms.tuning import inner_splits
@@ -93,27 +93,16 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
         if isinstance(link, OneVsRest) and link.normalize == "softmax":
             cooling = _temper(margins * slope + shift, Y[rows], weight[rows])
             slope, shift = slope * cooling, shift * cooling
-    return _finish(machines, slope, shift, link, chosen, is_regression=not sample.classes)
-
-
-def _finish(
-    machines: Machines,
-    slope: Array,
-    shift: Array,
-    link: Link,
-    chosen: SvmParams,
-    *,
-    is_regression: bool,
-) -> Fit:
-    params = chosen.model_dump(include={"C", "gamma"})
-    params["degree"] = chosen.degree if chosen.kernel == "poly" else None
-    params["epsilon"] = chosen.epsilon if is_regression else None
+    resolved = chosen.model_dump(include={"C", "gamma"})
+    resolved["degree"] = chosen.degree if chosen.kernel == "poly" else None
+    resolved["epsilon"] = None if sample.classes else chosen.epsilon
     return Fit(
         [machines.rescaled(slope, shift)],
         link,
-        lambda Z: machines.margins(Z) * slope + shift,
-        params,
+        lambda rows: machines.margins(rows) * slope + shift,
+        resolved,
         machines.warnings,
+        input_means=weight @ Z / len(Z) if chosen.kernel == "linear" else None,
     )
 
 

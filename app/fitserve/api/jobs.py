@@ -178,7 +178,7 @@ async def _poll(service: Service, job_id: str, seconds: float) -> AsyncIterator[
         waited = monotonic() - start
         if job.has_ended or waited >= seconds:
             return
-        await asyncio.sleep(min(seconds - waited, 0.02 + waited / 50, 0.25))
+        await asyncio.sleep(min(seconds - waited, 0.01 + waited / 100, 0.25))
 
 
 def _read_job(service: Service, job_id: str) -> Job:

@@ -39,6 +39,8 @@ def infer_types(raw: RawTable, decimal: DecimalMark | None) -> tuple[Columns, li
         typed[name], facts = _infer(name, series, mark)
         is_quoted = raw.has_types and series.dtype == pl.String
         profiles.append(_profile(name, typed[name], is_quoted=is_quoted, **facts))
+        if profiles[-1].type == "category":
+            typed[name] = typed[name].cast(pl.Enum(typed[name].drop_nulls().unique().sort()))
     return typed, profiles
 
 

@@ -66,6 +66,9 @@ def _plain_values(series: pl.Series, column: Column) -> pl.Series | None:
 
 def _read_distinct(series: pl.Series, column: Column) -> Array:
     """Read each distinct value once. Infinity marks those that cannot be read."""
+    if isinstance(series.dtype, pl.Enum):
+        table = np.array([_try(column.read, level) for level in [*series.dtype.categories, None]])
+        return table[series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]
     distinct = series.unique()
     readings = pl.Series([_try(column.read, raw_value(v)) for v in distinct], dtype=pl.Float64)
     return series.replace_strict(distinct, readings, return_dtype=pl.Float64).to_numpy(

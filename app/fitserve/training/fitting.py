@@ -85,9 +85,8 @@ def fit_member(algorithm: str, params: Params, sample: Sample, run: Run) -> Fitt
         fits = [module.fit(sample, features, params, run)]
         link = fits[0].link
     run.report(1.0)
-    return Fitted(
-        Member(features, [one for fit in fits for one in fit.scorers], link), fits, sample
-    )
+    scorers = [scorer for fit in fits for scorer in fit.scorers]
+    return Fitted(Member(features, scorers, link, input_means=fits[0].input_means), fits, sample)
 
 
 @dataclass(frozen=True)

@@ -97,15 +97,6 @@ def piece_background(sample: Sample, member: Member, seed: int) -> Array:
     return np.take_along_axis(X, picks, axis=0)
 
 
-def mean_inputs(sample: Sample, member: Member) -> Array:
-    total = np.zeros(member.features.width)
-    size = max(16, 2**17 // (len(total) + 1))
-    for start in range(0, len(sample), size):
-        rows = slice(start, start + size)
-        total += sample.weight[rows] @ member.features.apply(sample.X[rows])
-    return total / sample.weight.sum()
-
-
 def typical_row(columns: list[Column], X: Array) -> dict[str, Label | None]:
     """Return the median of each number or date, and the commonest level of each category."""
     row: dict[str, Label | None] = {}

@@ -15,13 +15,12 @@ from fitserve.schemas.reports import AnyReport
 from fitserve.schemas.training import Decision
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Target
-from fitserve.scoring.dense import Linear
 from fitserve.training.feasibility import check_range
 from fitserve.training.fitting import Fitted
 from fitserve.training.importance import permutation_importance
 from fitserve.training.plan import Plan
 from fitserve.training.rows import Layout, Rows
-from fitserve.training.summaries import fit_conformal, mean_inputs
+from fitserve.training.summaries import fit_conformal
 from fitserve.training.validation import HeldOut, fit_and_validate, spread_rows
 
 _MOST_TRAINING_ROWS_SCORED = 20_000
@@ -53,8 +52,6 @@ def train_target(
     fitted, held_out = fit_and_validate(
         plan, sample, _to_sample(plan, layout, place, other) if other else None, run.part(0, 0.95)
     )
-    if isinstance(fitted.member.scorers[0], Linear):
-        fitted.member.input_means = mean_inputs(sample, fitted.member)
     actual = rows.Y[~np.isnan(rows.Y[:, place]), place]
     doubts = find_leaks(
         column.name,

@@ -65,7 +65,7 @@ def run_worker(settings: Settings) -> NoReturn:
     )
     DBOS.launch()
     DBOS.register_queue(
-        queue.QUEUE, worker_concurrency=settings.worker_jobs, polling_interval_sec=0.1
+        queue.QUEUE, worker_concurrency=settings.worker_jobs, polling_interval_sec=0.05
     )
     watch = Thread(target=upkeep.watch, args=(asked_to_stop,), daemon=True)
     watch.start()

@@ -89,6 +89,7 @@ def fit(sample: Sample, features: Design, params: PenalisedParams, run: Run) -> 
         [Linear(weights[int(glm.intercept) :], bias)], link, estimate, chosen, insight=insight
     )
     if run.is_final:
+        result.input_means = problem.means[int(glm.intercept) :]
         _describe(result, problem, solution, terms, glm, run, alpha=alpha, extra=is_shape_free)
         if l1:
             used = (terms.features_in(terms.all[at]) for at in np.flatnonzero(weights.any(axis=1)))

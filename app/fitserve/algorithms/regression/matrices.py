@@ -7,13 +7,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fitserve.scoring.arrays import Array, kernel, reads, writes
-from fitserve.scoring.features import Design
+from fitserve.scoring.features import REFERENCE, Design, Scaled
 
 Matrix: TypeAlias = Array | sparse.csr_array
 
 _BLOCK_NUMBERS = 2**16
 # A column is aliased if the earlier ones leave less than this share of its squared length.
 _ALIASED = 1e-11
+_AS_IT_IS = Scaled(fill=-1.0, centre=0.0, scale=1.0, marks_gaps=False)
 
 
 def blocks(n_rows: int, width: int) -> Iterator[slice]:
@@ -30,8 +31,13 @@ def design_matrix(design: Design, X: Array, *, intercept: bool) -> Matrix:
     """Return the encoded rows after a column of ones; sparse, if large and mostly indicators."""
     width = design.width + intercept
     if width > 3 * len(design.blocks) and len(X) * width > 200_000:
-        parts = (design.apply(X[rows]) for rows in blocks(len(X), width))
-        return sparse.vstack([_compress(part, intercept) for part in parts], format="csr")
+        if not design.products:
+            return _sparse_matrix(design, X, intercept)
+        parts = (
+            np.insert(design.apply(X[rows]), [0] * intercept, 1, axis=1)
+            for rows in blocks(len(X), width)
+        )
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
     matrix = np.empty((len(X), width))
     for rows in blocks(len(X), width):
         matrix[rows, :intercept] = 1
@@ -68,24 +74,69 @@ def independent_columns(product: Array) -> Array:
     return np.flatnonzero(factor.diagonal())
 
 
-def _compress(Z: Array, intercept: bool) -> sparse.csr_array:
-    size = np.count_nonzero(Z) + intercept * len(Z)
-    starts, columns = np.zeros(len(Z) + 1, dtype=np.int32), np.empty(size + 1, dtype=np.int32)
-    values = np.empty(size + 1)
-    _fill_rows(Z, intercept, starts, columns, values)
-    shape = len(Z), Z.shape[1] + intercept
-    return sparse.csr_array((values[:size], columns[:size], starts), shape=shape)
+def _sparse_matrix(design: Design, X: Array, intercept: bool) -> sparse.csr_array:
+    """Build the matrix from a design in which each category is one column, holding its slot.
+
+    The rows must be those that taught the design, so that none has an unknown level.
+    """
+    narrow = Design([block if isinstance(block, Scaled) else _AS_IT_IS for block in design.blocks])
+    firsts: list[int] = []
+    tables, slots = [], [REFERENCE]
+    start = int(intercept)
+    for block in design.blocks:
+        if isinstance(block, Scaled):
+            firsts += range(start, start + block.width)
+            tables += [0] * block.width
+        else:
+            # A gap reads as -1, and so its slot goes just before the table.
+            slots += [block.slots[-1], *block.slots[:-1]]
+            firsts.append(start)
+            tables.append(len(slots) - len(block.slots) + 1)
+        start += block.width
+    size = len(X) * (len(firsts) + intercept)
+    index_type = np.int32 if size < 2**31 else np.int64
+    starts, columns, values = (
+        np.zeros(len(X) + 1, np.int64),
+        np.empty(size, np.int32),
+        np.empty(size),
+    )
+    layout = np.array(firsts), np.array(tables), np.array(slots)
+    for rows in blocks(len(X), narrow.width):
+        _append_rows(
+            narrow.apply(X[rows]), *layout, intercept, starts[rows.start :], columns, values
+        )
+    stored = values[: starts[-1]], columns[: starts[-1]], starts.astype(index_type)
+    return sparse.csr_array(stored, shape=(len(X), start))
 
 
-@kernel(reads("float64", 2), "boolean", writes("int32"), writes("int32"), writes("float64"))
-def _fill_rows(Z: Array, intercept: bool, starts: Array, columns: Array, values: Array) -> None:
-    at = 0
+@kernel(
+    reads("float64", 2),
+    *[reads("int64")] * 3,
+    "boolean",
+    writes("int64"),
+    writes("int32"),
+    writes("float64"),
+)
+def _append_rows(
+    Z: Array,
+    firsts: Array,
+    tables: Array,
+    slots: Array,
+    intercept: bool,
+    starts: Array,
+    columns: Array,
+    values: Array,
+) -> None:
+    at = starts[0]
     for row in range(Z.shape[0]):
         columns[at], values[at] = 0, 1.0
         at += intercept
-        for column in range(Z.shape[1]):
-            columns[at], values[at] = column + intercept, Z[row, column]
-            at += Z[row, column] != 0
+        for place in range(Z.shape[1]):
+            slot, value = 0, Z[row, place]
+            if tables[place]:
+                slot, value = slots[tables[place] + int(value)], 1.0
+            columns[at], values[at] = firsts[place] + slot, value
+            at += slot >= 0
         starts[row + 1] = at
 
 

@@ -42,6 +42,8 @@ class Problem:
     X: Matrix
     kept: Array
     """The columns of the whole design matrix that X holds."""
+    means: Array
+    """The weighted mean of each column of the whole design matrix."""
     intercept: bool
     distribution: Distribution
     link: LinkName
@@ -58,6 +60,7 @@ class Problem:
             sample,
             X,
             np.arange(X.shape[1]),
+            X.T @ sample.weight / sample.weight.sum(),
             glm.intercept,
             Distribution(glm.family, glm.power or glm.theta or Distribution.shape),
             glm.link,
@@ -95,7 +98,13 @@ class Problem:
                 self.X, y, weight, n_classes, baseline=self.has_baseline, intercept=self.intercept
             )
         return GlmObjective(
-            self.X, y, weight, offset, self.distribution, self.link, intercept=self.intercept
+            self.X,
+            y,
+            weight,
+            offset,
+            self.distribution,
+            self.link,
+            intercept=self.intercept,
         )
 
     def take(self, rows: Array) -> "Problem":
