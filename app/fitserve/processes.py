@@ -1,8 +1,47 @@
-"""Child processes that do not outlive their parent."""
+"""Child processes: supervised, at a low priority, and never outliving their parent."""
 
 import multiprocessing
+import os
+import signal
 from collections.abc import Callable
-from threading import Thread
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from math import inf
+from multiprocessing.connection import Connection
+from threading import Lock, Thread
+from time import monotonic
+from typing import Any, TypeVar
+
+import psutil
+
+from fitserve.errors import FitserveError
+from fitserve.logs import configure_logs, log_fault
+
+Result = TypeVar("Result")
+
+_SECONDS_BETWEEN_CHECKS = 0.05
+_SECONDS_BETWEEN_REPORTS = 0.1
+
+
+class OutOfMemory(Exception):
+    """The child passed its limit of memory, and was stopped."""
+
+
+class OutOfTime(Exception):
+    """The child passed its limit of time, and was stopped."""
+
+
+class Crash(Exception):
+    """The child ended without an answer."""
+
+    def __init__(self, exit_code: int | None) -> None:
+        is_killed = exit_code == -signal.SIGKILL
+        super().__init__(
+            "was killed, perhaps for lack of memory"
+            if is_killed
+            else f"ended with code {exit_code}"
+        )
 
 
 def on_parent_exit(action: Callable[[], object]) -> None:
@@ -14,3 +53,100 @@ def on_parent_exit(action: Callable[[], object]) -> None:
             action()
 
         Thread(target=watch, name="parent-watch", daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Supervisor:
+    """Forks children from a process that has imported `preload`, and has computed nothing.
+
+    A process has one such server, which the first child starts.
+    """
+
+    preload: list[str]
+
+    def run(
+        self,
+        task: Callable[..., Result],
+        arguments: tuple[Any, ...] = (),
+        *,
+        memory_bytes: float = inf,
+        seconds: float = inf,
+        keep_going: Callable[[float], bool] | None = None,
+    ) -> Result | None:
+        """Return the task's result, or None once `keep_going` says no.
+
+        Given `keep_going`, the task gets a last argument to report its progress to it by.
+        """
+        # Threads that spin while they wait would slow the API and the other children.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        processes = multiprocessing.get_context("forkserver")
+        # Each child imports the main script again, and so the command's module.
+        processes.set_forkserver_preload([*self.preload, "fitserve.cli.main"])
+        pipe, far_end = processes.Pipe(duplex=False)
+        child = processes.Process(target=_serve, args=(far_end, task, arguments, bool(keep_going)))
+        child.start()
+        far_end.close()
+        progress, deadline = 0.0, monotonic() + seconds
+        try:
+            while True:
+                if pipe.poll(_SECONDS_BETWEEN_CHECKS):
+                    kind, value = pipe.recv()
+                    if kind == "error":
+                        raise value
+                    if kind == "result":
+                        return value
+                    progress = value
+                if keep_going and not keep_going(progress):
+                    return None
+                if monotonic() > deadline:
+                    raise OutOfTime
+                with suppress(psutil.NoSuchProcess):
+                    usage = psutil.Process(child.pid).memory_info()
+                    # Mapped files count as resident, though the system can drop them at will.
+                    if usage.rss - getattr(usage, "shared", 0) > memory_bytes:
+                        raise OutOfMemory
+        except (EOFError, OSError) as error:
+            child.join()
+            raise Crash(child.exitcode) from error
+        finally:
+            child.kill()
+            child.join()
+            child.close()
+            pipe.close()
+
+
+def call_by_name(module: str, function: str, *arguments: Any) -> Any:
+    """A task whose module the parent need not import."""
+    return getattr(import_module(module), function)(*arguments)
+
+
+def _serve(
+    pipe: Connection, task: Callable[..., Any], arguments: tuple[Any, ...], reports: bool
+) -> None:
+    on_parent_exit(lambda: os._exit(1))
+    # A signal to the whole process group is for the parent, which decides what becomes of this.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    os.nice(10)
+    configure_logs()
+    lock, last_report = Lock(), 0.0
+
+    def report(done: float) -> None:
+        nonlocal last_report
+        if monotonic() - last_report > _SECONDS_BETWEEN_REPORTS:
+            with lock:
+                last_report = monotonic()
+                pipe.send(("progress", float(done)))
+
+    outcome: tuple[str, object]
+    try:
+        outcome = "result", task(*arguments, *[report] * reports)
+    except FitserveError as error:
+        outcome = "error", error
+    except MemoryError:
+        outcome = "error", OutOfMemory()
+    except BaseException as error:
+        outcome = "error", log_fault(error)
+    with lock:
+        pipe.send(outcome)
+        os._exit(0)

@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
 
     max_upload_bytes: PositiveInt = 2048 * MIB
+    upload_memory_bytes: PositiveInt = 4096 * MIB
     max_body_bytes: PositiveInt = 64 * MIB
     max_columns: PositiveInt = 10_000
     model_cache_bytes: PositiveInt = 2048 * MIB

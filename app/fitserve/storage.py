@@ -39,15 +39,18 @@ class Store:
 
     def put(self, digest: str, content: bytes | Path) -> None:
         with _reaching_store():
-            self._objects.put(digest, content)
-            if isinstance(self._objects, LocalStore) and (folder := self._objects.prefix):
-                # The row that names a blob must not outlive the blob in a power cut.
-                for path in (folder / digest, folder):
-                    descriptor = os.open(path, os.O_RDONLY)
-                    try:
-                        os.fsync(descriptor)
-                    finally:
-                        os.close(descriptor)
+            if not (isinstance(self._objects, LocalStore) and (folder := self._objects.prefix)):
+                self._objects.put(digest, content)
+                return
+            if isinstance(content, bytes) or not _link(content, folder / digest):
+                self._objects.put(digest, content)
+            # The row that names a blob must not outlive the blob in a power cut.
+            for path in (folder / digest, folder):
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
 
     def get(self, digest: str) -> bytes:
         with self.as_file(digest) as path:
@@ -71,6 +74,15 @@ class Store:
     def delete(self, digest: str) -> None:
         with _reaching_store(), suppress(FileNotFoundError):
             self._objects.delete(digest)
+
+
+def _link(source: Path, target: Path) -> bool:
+    """Put a finished file in place without copying it, if both are on one file system."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        return False
+    return True
 
 
 @contextmanager

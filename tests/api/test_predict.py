@@ -89,7 +89,10 @@ def test_bad_rows_are_refused_with_their_cause(spend, rows, options, cause):
 @pytest.mark.parametrize("body", ["", '{"rows": [[NaN]]}', "[" * 5000, b"\xff"], ids=range(4))
 def test_a_body_that_is_not_json_is_refused(server, spend, body):
     assert "not valid JSON" in refusal(
-        server.http.post(f"/predict/{spend.name}", content=body), 400
+        server.http.post(
+            f"/predict/{spend.name}", content=body, headers={"Content-Type": "application/json"}
+        ),
+        400,
     )
 
 

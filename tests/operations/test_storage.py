@@ -14,7 +14,7 @@ from fitserve.registry.migrate import alembic_config, migrate
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.settings import Settings
 from fitserve.storage import Store, digest_of
-from fitserve.tables.stored import prepare_upload
+from fitserve.tables.uploads import prepare_upload
 from tests.support.server import Command
 
 

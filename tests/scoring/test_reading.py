@@ -17,6 +17,8 @@ COLUMNS = [
     Number("x", decimal=","),
     Number("x", decimal=",", is_grouped=True),
     Date("x"),
+    Date("x", "day first"),
+    Number("x", unit="%"),
     Category("x", ["1", "01", "NA", "e", "E", "1.5"]),
     Category("x", ["No", "Yes"], has_gaps=True),
 ]
@@ -30,8 +32,16 @@ WORDS = [
     "2020-02-30",
     "2020-02-29",
     "2020-02-29T10:00+02:00",
+    "1/2/2020",
+    "2020-02-29 23:59:60",
+    "2021-02-29T01:00:00",
 ]
-texts = st.text("0123456789.,+-eE $%", max_size=7) | st.sampled_from(WORDS) | st.floats().map(repr)
+texts = (
+    st.text("0123456789.,+-eE $%", max_size=7)
+    | st.sampled_from(WORDS)
+    | st.floats().map(repr)
+    | st.datetimes().map(str)
+)
 
 
 def read_alone(column, value):
@@ -70,7 +80,7 @@ def test_a_column_reads_as_its_values_do(column, values):
     ],
 )
 def test_numbers_are_read_as_people_write_them(text, number):
-    assert Number("x").read(text) == number
+    assert Number("x", low=0, high=50).read(text) == number
 
 
 @pytest.mark.parametrize("value", ["1,234", "1_000", "inf", "12 apples", "1.2.3", True, [1]])

@@ -50,17 +50,20 @@ def _grow(grower: Grower, rows: Array, count: int, shape: dict[str, Any], run: R
 
 def _choose_leaf(grower: Grower, shape: dict[str, Any], run: Run) -> int:
     sample = grower.sample
-    splits = inner_splits(sample, run.seed, folds=1, fraction=0.3, most_rows=_TUNING_ROWS)
+    folds = 3 if 1000 < len(sample) < 10_000 else 1
+    splits = inner_splits(sample, run.seed, folds=folds, fraction=0.3, most_rows=_TUNING_ROWS)
     smallest = len(sample) // (2 * _MOST_LEAVES) + 1
     if len(sample) < 500 or not splits:
         return smallest
-    ((train, test),) = splits
 
     def loss(leaf: int) -> float:
         # The errors of two independent halves multiply, on average, to the squared error of an
         # endless forest. A small forest's own error would favour large leaves.
-        trees = _grow(grower, train, 2 * _TRIAL_TREES, shape | {"min_samples_leaf": leaf}, run)
-        return (grower.errors(trees[::2], test) * grower.errors(trees[1::2], test)).sum()
+        total = 0.0
+        for train, test in splits:
+            trees = _grow(grower, train, 2 * _TRIAL_TREES, shape | {"min_samples_leaf": leaf}, run)
+            total += (grower.errors(trees[::2], test) * grower.errors(trees[1::2], test)).sum()
+        return total
 
-    sizes = [leaf for leaf in (50, 20, 8, 3, 1) if smallest < leaf <= len(train) / 40]
+    sizes = [leaf for leaf in (50, 20, 8, 3, 1) if smallest < leaf <= len(sample) / 60]
     return walk_down([*sizes, smallest], loss, patience=2)

@@ -21,6 +21,7 @@ from fitserve.scoring.features import Design
 from fitserve.scoring.links import Binary, Link, Mean, OneVsRest
 
 _TUNING_ROWS = 3000
+_CALIBRATION_ROWS = 100_000
 # The search steps by factors of 4 from C = 1 and the usual gamma, within these bounds.
 _C_STEPS, _GAMMA_STEPS = range(-3, 4), range(-3, 4)
 _Steps = tuple[int, int]
@@ -40,7 +41,7 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
     else:
         centre, scale = mean_and_scale(sample.y, sample.weight)
         Y = (sample.y[:, None] - centre) / scale
-    usual_gamma = 1 / max(Z.var(axis=0).sum(), 1e-6)
+    usual_gamma = 1 / max(Z[:: len(Z) // _CALIBRATION_ROWS + 1].var(axis=0).sum(), 1e-6)
 
     def settings(steps: _Steps) -> SvmParams:
         gamma = params.gamma or usual_gamma * 4.0 ** steps[1]
@@ -87,7 +88,9 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
         elif len(sample) < 1000 and not params.landmarks:
             rows, margins = trial(steps)
         else:
-            splits = inner_splits(sample, run.seed, folds=3 if len(sample) < 5000 else 1)
+            splits = inner_splits(
+                sample, run.seed, folds=3 if len(sample) < 5000 else 1, most_rows=_CALIBRATION_ROWS
+            )
             rows, margins = held_out(splits or trials, chosen)
         slope, shift, _ = _calibrate(margins, Y[rows], weight[rows])
         if isinstance(link, OneVsRest) and link.normalize == "softmax":

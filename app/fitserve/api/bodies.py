@@ -55,8 +55,14 @@ def is_form(request: Request) -> bool:
 
 async def save_body(request: Request, path: Path) -> None:
     async with await open_file(path, "wb") as file:
+        # Each write is a hop to a thread, so chunks are gathered first.
+        pending = bytearray()
         async for chunk in request.stream():
-            await file.write(chunk)
+            pending += chunk
+            if len(pending) >= 2 * MIB:
+                await file.write(pending)
+                pending.clear()
+        await file.write(pending)
 
 
 async def save_form(request: Request, path: Path) -> dict[str, Any]:

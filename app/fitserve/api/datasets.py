@@ -15,14 +15,12 @@ from fitserve.registry.database import page
 from fitserve.registry.records import DatasetRecord
 from fitserve.schemas.base import Page, validate
 from fitserve.schemas.datasets import (
-    ColumnProfile,
     Dataset,
     DatasetRows,
     ProfiledDataset,
     ReadOptions,
 )
-from fitserve.tables.inference import describe_strays
-from fitserve.tables.stored import prepare_upload
+from fitserve.tables.uploads import prepare_upload
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 
@@ -50,7 +48,7 @@ async def upload_dataset(
     service: TheService,
     options: Annotated[ReadOptions, Query()],
 ) -> Dataset:
-    """Takes CSV, TSV, Parquet, Arrow, JSON records or JSON Lines, plain or gzipped.
+    """Takes CSV, TSV, xlsx, Parquet, Arrow, JSON records or JSON Lines, plain or gzipped.
 
     Send it as the body, or as the form field `file`.
     """
@@ -65,20 +63,20 @@ async def upload_dataset(
         upload = await run_in_threadpool(prepare_upload, path, options, service.settings)
         record = await run_in_threadpool(service.add_dataset, upload)
     response.headers["Location"] = f"/datasets/{record.id}"
-    return _describe(record)
+    return Dataset.model_validate(record)
 
 
 @router.get("", summary="List the datasets, the newest first")
 def list_datasets(service: TheService, cursor: Cursor = None) -> Page[Dataset]:
     with service.database.reading() as session:
         records, last = page(session, select(DatasetRecord), DatasetRecord.serial, cursor)
-    return Page[Dataset](items=[_describe(record) for record in records], next=last)
+    return Page[Dataset](items=records, next=last)
 
 
 @router.get("/{id}", summary="Show a dataset, with a profile of each column")
 def get_dataset(service: TheService, id: DatasetId) -> ProfiledDataset:
     with service.database.reading() as session:
-        return _describe(datasets.get_dataset(session, id))
+        return ProfiledDataset.model_validate(datasets.get_dataset(session, id))
 
 
 @router.get("/{id}/rows", summary="Show a dataset's first rows, as they were read")
@@ -100,15 +98,3 @@ def delete_dataset(service: TheService, id: DatasetId) -> None:
     """The versions that were trained on it go on serving."""
     with service.database.writing() as session:
         datasets.delete_dataset(session, id)
-
-
-def _describe(record: DatasetRecord) -> ProfiledDataset:
-    columns = [ColumnProfile.model_validate(column) for column in record.columns]
-    warnings = [describe_strays(column) for column in columns if column.strays]
-    return ProfiledDataset(
-        id=record.id,
-        created_at=record.created_at,
-        rows=record.rows,
-        columns=columns,
-        warnings=warnings,
-    )

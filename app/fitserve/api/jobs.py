@@ -25,7 +25,7 @@ from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.training import Job, JobStatus, TrainRequest
 from fitserve.serving import example
 from fitserve.serving.service import Service
-from fitserve.tables.stored import prepare_upload
+from fitserve.tables.uploads import prepare_upload
 
 router = APIRouter(tags=["training"])
 

@@ -1,5 +1,6 @@
 """`/predict`."""
 
+import re
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
@@ -18,9 +19,8 @@ from fitserve.serving import example
 from fitserve.serving.answers import answer
 from fitserve.serving.service import Service
 from fitserve.serving.versions import Served
-from fitserve.tables.files import read_file
-from fitserve.tables.inference import adapt_decimal_marks
 from fitserve.tables.reading import raw_value, read_matrix
+from fitserve.tables.uploads import read_body
 
 router = APIRouter(prefix="/predict", tags=["prediction"])
 
@@ -28,7 +28,8 @@ router = APIRouter(prefix="/predict", tags=["prediction"])
 _LIGHT_BYTES = 65_536
 _LIGHT_COST = 5_000_000
 _DEFAULTS = PredictOptions()
-_TABLE_TYPES = (b"text/csv", b"text/tab-separated-values", b"application/vnd.apache.")
+_TABLE_TYPES = (b"text/csv", b"text/tab-separated-values", b"application/x-ndjson")
+_JSON_LIST = re.compile(rb"\s*(\[\s*[\[{]|$)")
 _TABLES = {
     "text/csv": {
         "schema": {"type": "string"},
@@ -70,7 +71,7 @@ async def answer_request(
     versions = service.versions
     served = versions.loaded(reference) or await run_in_threadpool(versions.get, reference)
     asked = dict(parse_qsl(query.decode("latin-1"))) if query else {}
-    if headers.get(b"content-type", b"").lower().startswith(_TABLE_TYPES):
+    if _is_table(headers.get(b"content-type", b"").lower(), body):
         return await run_in_threadpool(_answer_table, service, served, body, asked)
     if len(body) > _LIGHT_BYTES:
         return await run_in_threadpool(lambda: _answer_rows(served, *_parse(body, asked)))
@@ -80,8 +81,16 @@ async def answer_request(
     return _answer_rows(served, rows, options)
 
 
+def _is_table(content_type: bytes, body: bytes) -> bool:
+    if content_type.startswith((b"application/json", *_TABLE_TYPES)):
+        return not content_type.startswith(b"application/json")
+    # Under curl's default content type, the body itself tells a request from a file.
+    return not ((b"{" in body[:8] and b'"rows"' in body) or _JSON_LIST.match(body))
+
+
 def _parse(body: bytes, asked: dict[str, str]) -> tuple[list[Any], PredictOptions]:
     document = parse_json(body)
+    document = {"rows": document} if isinstance(document, list) else document
     rows = document.pop("rows", None) if isinstance(document, dict) else None
     if not (rows and isinstance(rows, list)):
         raise InvalidRequest(
@@ -102,19 +111,17 @@ def _answer_table(service: Service, served: Served, body: bytes, asked: dict[str
     reading = validate(
         ReadOptions, {name: asked.pop(name) for name in ReadOptions.model_fields if name in asked}
     )
-    options, settings, reader = (
-        validate(PredictOptions, asked),
-        service.settings,
-        served.artifact.reader,
-    )
+    options = validate(PredictOptions, asked)
     with service.settings.scratch_file() as path:
         path.write_bytes(body)
-        table = read_file(path, reading, settings, max_bytes=settings.max_body_bytes).columns
-    reader.require(list(table), "The table")
-    X = read_matrix(table, adapt_decimal_marks(reader.columns, table, reading.decimal))
-    return _dump(
-        answer(served, X, lambda row, place: raw_value(table[reader.names[place]][row]), options)
-    )
+        found = read_body(path, reading, service.settings, list(served.artifact.reader.columns))
+
+    def raw(row: int, place: int) -> object:
+        return raw_value(found.table[found.columns[place].name][row])
+
+    fields = answer(served, read_matrix(found.table, found.columns), raw, options)
+    fields["warnings"] += found.notes
+    return _dump(fields)
 
 
 def _dump(fields: dict[str, Any]) -> bytes:

@@ -1,14 +1,14 @@
 """Actual against expected values, in bands of rows: lift, calibration, and by a feature's level."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 
 from fitserve.evaluation.figures import finite
 from fitserve.schemas.reports import Band, LevelBand, Report
 from fitserve.scoring.arrays import Array
-from fitserve.scoring.columns import Category, Column, Date
+from fitserve.scoring.columns import Category, Column, Date, Word
+from fitserve.scoring.dates import to_moment
 
 _BANDS = 10
 _MOST_LEVELS = 50
@@ -39,6 +39,8 @@ def by_level(
     """Band rows by each feature's heaviest levels, or by ranges of its numbers."""
     found = []
     for column, values in zip(columns[:_MOST_FEATURES], X.T, strict=False):
+        if isinstance(column, Word):
+            continue
         is_gap = np.isnan(values)
         index = np.zeros(len(values), dtype=np.int64)
         if isinstance(column, Category):
@@ -64,7 +66,7 @@ def by_level(
 
 def show_value(column: Column, value: float) -> str:
     if isinstance(column, Date) and abs(value) < 6e10:
-        return datetime.fromtimestamp(value, UTC).date().isoformat()
+        return to_moment(value).date().isoformat()
     return f"{value:.6g}"
 
 

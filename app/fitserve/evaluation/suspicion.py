@@ -41,7 +41,7 @@ def find_leaks(
     if not is_class:
         views["zeros"] = (y == 0).astype(np.int64)
     chance = {view: _unrest_by_chance(values) for view, values in views.items()}
-    found: dict[str, list[str]] = {"whole": [], "zeros": []}
+    found: dict[str, dict[str, None]] = {"whole": {}, "zeros": {}}
     for column, feature in zip(columns, X.T, strict=False):
         order = np.argsort(feature, kind="stable")
         for view, values in views.items():
@@ -49,7 +49,7 @@ def find_leaks(
             steps = np.diff(values[order])
             unrest = steps @ steps if values.dtype == float else np.count_nonzero(steps)
             if expected >= 10 + 5 * unavoidable and unrest <= unavoidable + _TELLING * expected:
-                found[view].append(column.name)
+                found[view][column.name] = None
                 break
     claims = {"whole": "gives away the target", "zeros": "tells zero from non-zero in the target"}
     return [

@@ -73,6 +73,7 @@ class DatasetRecord(Record):
     created_at: Mapped[datetime] = mapped_column(default=now)
     rows: Mapped[int] = mapped_column(BigInteger)
     columns: Mapped[list[Any]]
+    warnings: Mapped[list[Any]]
     options: Mapped[dict[str, Any]]
     source_blob: Mapped[str] = _blob()
     table_blob: Mapped[str] = _blob()

@@ -1,5 +1,6 @@
 """Datasets, their columns, and the options that say how to read a file."""
 
+import re
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from fitserve.schemas.base import Answer, Label, Request
 
 ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
 DecimalMark = Literal[".", ","]
-Format = Literal["csv", "tsv", "parquet", "arrow", "json", "jsonl"]
+Format = Literal["csv", "tsv", "parquet", "arrow", "json", "jsonl", "xlsx"]
 
 
 class ReadOptions(Request):
@@ -21,6 +22,20 @@ class ReadOptions(Request):
     """The decimal mark, where the file leaves it ambiguous."""
     encoding: str = Field("utf-8", pattern=r"^[\w. -]{1,40}$")
     """The encoding of a text file, such as `cp1252` or `utf-16`."""
+    date_format: str | None = Field(
+        None, pattern=r"^([^%]|%[aAbBdfHIjmMpSyYzZ%])+$", max_length=100
+    )
+    """How dates are written, such as `%d/%m/%Y`, where the file leaves it ambiguous."""
+    sheet: str | None = Field(None, max_length=100)
+    """The name of a workbook's sheet, where several hold tables."""
+
+    @field_validator("date_format")
+    @classmethod
+    def _has_a_year(cls, form: str | None) -> str | None:
+        codes = re.findall("%([^%])", form or "%Y")
+        if len(set(codes)) < len(codes) or not {"y", "Y"} & set(codes):
+            raise ValueError("give a format with a year and no code twice, such as `%d/%m/%Y`.")
+        return form
 
     @field_validator("separator")
     @classmethod
@@ -45,6 +60,12 @@ class LevelCount(Answer):
     rows: int
 
 
+class Histogram(Answer):
+    edges: list[float] | list[str]
+    """One more than `counts`. A bin holds its left edge."""
+    counts: list[int]
+
+
 class StrayValue(Answer):
     row: int
     value: str
@@ -59,9 +80,11 @@ class Column(Answer):
 
 class ColumnProfile(Column):
     distinct: int
+    """Past 100,000, an estimate."""
     min: float | str | None = None
     max: float | str | None = None
     mean: float | None = None
+    histogram: Histogram | None = None
     levels: list[LevelCount] | None = None
     """The commonest levels of a category."""
     is_whole: bool = False
@@ -73,6 +96,13 @@ class ColumnProfile(Column):
     decimal: DecimalMark = "."
     is_grouped: bool = False
     """Whether the file separates the thousands in this column."""
+    unit: str | None = None
+    """The sign or word beside the numbers, which is read past."""
+    date_format: str | None = None
+    is_wordy: bool = False
+    """Whether text is made of words that recur, and so can be learnt from."""
+    respelt: dict[str, str] = {}
+    """Some spellings that were read as a commoner one."""
     strays: int = 0
     """The number of rows, in a column of numbers or dates, that hold something else."""
     stray_examples: list[StrayValue] = []

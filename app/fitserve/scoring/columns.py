@@ -5,22 +5,38 @@ and a gap NaN. A value that cannot be read raises `ValueError`, which says what 
 """
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import isfinite, nan
+from unicodedata import normalize
+from zlib import crc32
 
 from fitserve.scoring.arrays import Part
-from fitserve.scoring.spelling import TRUTH, is_gap, parse_date, parse_number, spell
+from fitserve.scoring.dates import ISO, parse_date
+from fitserve.scoring.spelling import (
+    TRUTH,
+    fold,
+    fold_level,
+    is_gap,
+    is_sign,
+    parse_quantity,
+    spell,
+)
 
 UNSEEN = -1.0
+NO_WORD = -1.0
+MOST_WORDS = 48
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
+_WORD = re.compile(r"\w+")
+_MOST_CHARACTERS = 2000
 
 
 class Number(Part):
     name: str
     decimal: str = "."
     is_grouped: bool = False
+    unit: str = ""
     gap_words: list[str] = []
     low: float | None = None
     high: float | None = None
@@ -32,40 +48,72 @@ class Number(Part):
         elif value is None:
             return nan
         elif isinstance(value, str):
-            return self._read_text(value.strip())
+            return self._read_text(spell(value))
         elif isinstance(value, bool) and (self.low, self.high) == (0, 1):
             return float(value)
         raise ValueError("a number")
 
     def _read_text(self, text: str) -> float:
-        own = parse_number(text, self.decimal)
-        if own is not None and (self.is_grouped or self.decimal in text):
-            return own
-        other = parse_number(text, "," if self.decimal == "." else ".")
-        if own is not None and other not in (None, own):
-            raise ValueError("a number with a clear decimal mark: this one can be read in two ways")
-        if (number := other if own is None else own) is not None:
-            return number
+        quantity = parse_quantity(text, self.decimal)
+        if not (quantity and (self.is_grouped or self.decimal in text)):
+            other = parse_quantity(text, "," if self.decimal == "." else ".")
+            if quantity and other not in (None, quantity):
+                raise ValueError("a number with a clear decimal mark: it can be read in two ways")
+            quantity = quantity or other
         if is_gap(text) or text in self.gap_words:
             return nan
-        raise ValueError("a number")
+        if quantity is None:
+            raise ValueError("a number")
+        number, unit = quantity
+        if unit in ("", self.unit) or (not self.unit and is_sign(unit) and unit != "%"):
+            return number
+        if unit == "%" and not self.unit and self.low is not None and self.high is not None:
+            # Training had no percent signs. Its range tells shares from percentages.
+            return number / 100 if max(-self.low, self.high) <= 1 else number
+        raise ValueError(f"a number in {self.unit}" if self.unit else "a number without a unit")
 
 
 class Date(Part):
     name: str
+    style: str = ISO
     gap_words: list[str] = []
     low: float | None = None
     high: float | None = None
 
     def read(self, value: object) -> float:
-        if isinstance(value, str):
-            if (seconds := parse_date(value.strip())) is not None:
-                return seconds
-            if is_gap(value) or value.strip() in self.gap_words:
-                return nan
-        elif value is None:
+        text = "" if value is None else spell(value)
+        readings = parse_date(text, self.style)
+        if len(readings) == 1:
+            return readings.pop()
+        if readings:
+            raise ValueError(
+                "a clear date, since the day or the month may be first: use 2027-01-31"
+            )
+        if is_gap(text) or text in self.gap_words:
             return nan
         raise ValueError("a date such as 2027-01-31 or 2027-01-31T09:30:00Z")
+
+
+class Word(Part):
+    """The hash of a text's first, second or later distinct word. A text has a run of these."""
+
+    name: str
+    place: int
+
+    def read(self, value: object) -> float:
+        if isinstance(value, list | dict):
+            raise ValueError("a single value")
+        hashes = hash_words("" if value is None else spell(value)[:_MOST_CHARACTERS])
+        return hashes[self.place] if self.place < len(hashes) else NO_WORD
+
+
+def split_words(text: str) -> list[str]:
+    return list(dict.fromkeys(_WORD.findall(fold(text[:_MOST_CHARACTERS]))))[:MOST_WORDS]
+
+
+@lru_cache(maxsize=16)
+def hash_words(text: str) -> tuple[float, ...]:
+    return tuple(float(crc32(word.encode())) for word in split_words(text))
 
 
 class Category(Part):
@@ -107,8 +155,8 @@ class Category(Part):
 
 def _meanings(text: str) -> Iterator[Hashable]:
     """Yield what a spelling may stand for, the most literal first. `None` stands for a gap."""
-    folded = text.casefold()
-    yield folded
+    yield "accents", normalize("NFC", text)
+    yield fold_level(text)
     if is_gap(text):
         yield None
     if (truth := _truth(text)) is not None:
@@ -122,4 +170,12 @@ def _truth(text: str) -> bool | None:
     return text == "1" if text in ("0", "1") else TRUTH.get(text.casefold())
 
 
-Column = Number | Date | Category
+Column = Number | Date | Category | Word
+
+
+def spans(columns: Sequence[Column]) -> dict[str, slice]:
+    """Return where each name's columns are: a run for a text, and one for any other."""
+    found: dict[str, slice] = {}
+    for place, column in enumerate(columns):
+        found[column.name] = slice(found.get(column.name, slice(place, None)).start, place + 1)
+    return found

@@ -62,7 +62,7 @@ def explain(artifact: Artifact, X: Array, target: int, classes: Array | None) ->
         return Explanation(method, scale, *_sample_shapley(artifact, X, outputs))
 
     member = artifact.targets[target].members[0]
-    link, Z, all_scores = member.link, member.features.apply(X), member.score(X)
+    link, Z, all_scores = member.link, member.encode(X), member.score(X)
     # What is explained is a linear readout of the scores, plus a constant.
     readouts, constant = np.ones_like(all_scores), np.zeros(len(X))
     if classes is not None and not isinstance(link, Binary | Cumulative):
@@ -73,6 +73,7 @@ def explain(artifact: Artifact, X: Array, target: int, classes: Array | None) ->
     scores = (all_scores * readouts).sum(axis=1) + constant
 
     contributions = np.zeros(X.shape)
+    sources = np.array([source for source, _ in member.describe(artifact.features)])
     start = 0
     for scorer in member.scorers:
         own, start = readouts[:, start : start + scorer.width], start + scorer.width
@@ -82,7 +83,7 @@ def explain(artifact: Artifact, X: Array, target: int, classes: Array | None) ->
         else:
             assert isinstance(scorer, Linear)
             part = _linear_shapley(member, Z[rows], own[rows] @ scorer.weights.T)
-        contributions[rows, : len(artifact.features)] += part
+        np.add.at(contributions, np.ix_(rows, sources), part)
 
     scale = _scale_of(member)
     if artifact.offset:

@@ -1,12 +1,14 @@
 """A member: one fitted model inside an artifact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from fitserve.scoring.arrays import Array, Part
+from fitserve.scoring.columns import Column
 from fitserve.scoring.dense import Kernel, Linear, Network
+from fitserve.scoring.derivation import Derived
 from fitserve.scoring.features import Features
 from fitserve.scoring.links import Link
 from fitserve.scoring.trees import Trees
@@ -27,14 +29,33 @@ class Member(Part):
     """Its share in the average of a target's members."""
     input_means: np.ndarray | None = None
     """The mean of each encoded column in training, which linear explanations start from."""
+    derived: list[Derived] = []
+    """The columns that the features take, if they are not the reader's own."""
+
+    def describe(self, columns: Sequence[Column]) -> list[tuple[int, Column]]:
+        """Return each column that the features take, after the place of its source."""
+        if not self.derived:
+            return list(enumerate(columns))
+        return [
+            (one.source, own) for one in self.derived for own in one.describe(columns[one.source])
+        ]
+
+    def encode(self, X: Array) -> Array:
+        return self.features.apply(
+            np.hstack([one.apply(X) for one in self.derived]) if self.derived else X
+        )
 
     @cached_property
     def cost(self) -> int:
         """Roughly, the multiplications that one row takes."""
-        return 10 * self.features.width + sum(scorer.cost for scorer in self.scorers)
+        return (
+            200 * len(self.derived)
+            + 10 * self.features.width
+            + sum(scorer.cost for scorer in self.scorers)
+        )
 
     def score(self, X: Array) -> Array:
-        Z = self.features.apply(X)
+        Z = self.encode(X)
         if len(self.scorers) == 1:
             return self.scorers[0].score(Z)
         return np.concatenate([scorer.score(Z) for scorer in self.scorers], axis=1)

@@ -1,57 +1,67 @@
-"""How text spells gaps, numbers, dates and truth values."""
+"""How text spells gaps, numbers, words and truth values."""
 
 import math
 import re
-from datetime import UTC, datetime
+from unicodedata import normalize
 
 GAP_MARKERS = frozenset(
-    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "nil"}
-    | {"?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", r"\n", "missing"}
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "none", "nil", "missing"}
+    | {"?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", r"\n"}
+    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 TRUTH = {"true": True, "yes": True, "y": True, "t": True}
 TRUTH |= {"false": False, "no": False, "n": False, "f": False}
 
-_MINUS = "\N{MINUS SIGN}"
-_UNIT = "[$€£¥₹%]"
+_SIGNS = "$€£¥₹₩₽₺%"
+# A unit is a sign, a currency's code, or a short word that a space sets apart.
+_BEFORE = rf"[{_SIGNS}]|[A-Z]{{1,2}}\$|[A-Z]{{3}}(?= )"
+_AFTER = rf" ?[{_SIGNS}]| [^\d\s.,+-][^\s]{{0,9}}"
 
 
-def _number_pattern(decimal: str, thousands: str) -> str:
-    separator = f"[{thousands}' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
-    whole = f"(?:[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+|[0-9]+)"
-    digits = f"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    sign = f"[+{_MINUS}-]"
-    return rf"^(?:{sign}?(?:{_UNIT}\s?)?|{_UNIT}\s?{sign}){digits}(?:\s?{_UNIT})?$"
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    mark = f"[{thousands}' ]"
+    whole = rf"[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}|\d+"
+    digits = rf"(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(
+        rf"(?P<lead>[+(-]?) ?(?P<before>{_BEFORE})? ?(?P<inner>[+(-]?)(?P<digits>{digits})"
+        rf"(?P<close>[)-]?)(?P<after>{_AFTER})?(?P<trail>\)?)"
+    )
 
 
-# By decimal mark. Polars runs these too, so they keep to the syntax that both engines have.
-NUMBER_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-DATE_PATTERN = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}.*)?$"
-
-_NUMBERS = {decimal: re.compile(pattern) for decimal, pattern in NUMBER_PATTERNS.items()}
-_DATE = re.compile(DATE_PATTERN)
-_NOT_OF_A_NUMBER = {decimal: re.compile(f"[^0-9eE+{decimal}-]") for decimal in ".,"}
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_PLAIN = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+_BARE = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_IS_NEGATIVE = {"": False, "+": False, "-": True, "()": True}
+_LONGEST_NUMBER = 400
 
 
 def is_gap(text: str) -> bool:
     return text.strip().casefold() in GAP_MARKERS
 
 
-def parse_number(text: str, decimal: str) -> float | None:
-    """Read a finite number, without its thousands separators and currency or percent sign."""
-    if not _NUMBERS[decimal].match(text):
+def parse_quantity(text: str, decimal: str) -> tuple[float, str] | None:
+    """Read a finite number and its unit, with thousands apart and a minus in any usual place."""
+    if not text.isascii():
+        text = normalize("NFKC", text).translate(_PLAIN)
+    if len(text) > _LONGEST_NUMBER or not (match := _NUMBERS[decimal].fullmatch(text)):
         return None
-    bare = _NOT_OF_A_NUMBER[decimal].sub("", text.replace(_MINUS, "-"))
-    number = float(bare.replace(decimal, "."))
-    return number if math.isfinite(number) else None
+    lead, before, inner, digits, close, after, trail = match.groups("")
+    is_negative = _IS_NEGATIVE.get(lead + inner + close + trail)
+    number = float(digits.translate(_BARE[decimal]))
+    if is_negative is None or (before and after) or not math.isfinite(number):
+        return None
+    return -number if is_negative else number, before or after.strip()
 
 
-def parse_date(text: str) -> float | None:
-    """Read an ISO 8601 date or time as seconds since 1970. One with no zone is in UTC."""
-    try:
-        moment = datetime.fromisoformat(text) if _DATE.match(text) else None
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
+def parse_number(text: str) -> float | None:
+    """Read a number that has a decimal point and no unit."""
+    quantity = parse_quantity(text, ".")
+    return quantity[0] if quantity and not quantity[1] else None
+
+
+def is_sign(unit: str) -> bool:
+    """Whether a unit is a currency or percent sign, and so no part of a code."""
+    return unit[-1:] in tuple(_SIGNS)
 
 
 def spell(value: object) -> str:
@@ -60,4 +70,15 @@ def spell(value: object) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
-    return str(value).strip()
+    return str(value).strip().strip("\0")
+
+
+def fold(text: str) -> str:
+    """Return what is left of text without its letter case, spacing and form of accents."""
+    return " ".join(normalize("NFKC", text).casefold().split())
+
+
+def fold_level(text: str) -> str:
+    """Fold a level, and drop a full stop after a word."""
+    folded = fold(text)
+    return folded.removesuffix(".") if len(folded) > 2 and folded[-2].isalpha() else folded

@@ -138,6 +138,8 @@ def _explain(
     artifact: Artifact, X: Array, target: int, classes: Array | None
 ) -> list[dict[str, Any]]:
     found = explain(artifact, X, target, classes)
+    starts = [span.start for span in artifact.reader.spans.values()]
+    contributions = np.add.reduceat(found.contributions, starts, axis=1)
     bases = found.scores - found.contributions.sum(axis=1)
     labels = [None] * len(X) if classes is None else [(artifact.classes or [])[k] for k in classes]
     return [
@@ -150,6 +152,6 @@ def _explain(
             "method": found.method,
         }
         for base, shares, score, label in zip(
-            bases.tolist(), found.contributions.tolist(), found.scores.tolist(), labels, strict=True
+            bases.tolist(), contributions.tolist(), found.scores.tolist(), labels, strict=True
         )
     ]

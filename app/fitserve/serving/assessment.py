@@ -18,7 +18,7 @@ from fitserve.schemas.training import Decision
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import Column, Date, Number
-from fitserve.scoring.reader import Reader
+from fitserve.scoring.reader import Reader, match_names
 from fitserve.serving.versions import Served
 from fitserve.tables.reading import read_matrix
 from fitserve.tables.stored import StoredTable
@@ -56,10 +56,12 @@ def read_source(source: Source, columns: list[Column]) -> Array:
     reader = Reader(columns)
     if isinstance(source, list):
         return reader.read(reader.flatten(source))
-    reader.require(list(source.profiles), "The dataset")
+    names = dict(
+        zip(reader.names, match_names(reader.names, source.profiles, "The dataset"), strict=True)
+    )
     kinds: dict[type, ColumnType] = {Number: "number", Date: "datetime"}
-    types = {column.name: kinds.get(type(column), "category") for column in columns}
-    return read_matrix(source.suited(types), columns)
+    table = source.suited({names[one.name]: kinds.get(type(one), "category") for one in columns})
+    return read_matrix({name: table[own] for name, own in names.items()}, columns)
 
 
 def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:

@@ -9,7 +9,7 @@ from fitserve.registry.records import JobRecord
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.training import TrainRequest
 from fitserve.serving.service import Service
-from fitserve.tables.stored import prepare_upload
+from fitserve.tables.uploads import prepare_upload
 
 MODEL = "iris"
 JOB = "example"

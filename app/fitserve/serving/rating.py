@@ -52,5 +52,5 @@ def _with_bases(
 def _as_text(value: object) -> str:
     """Keep a spreadsheet from running a user's text as a formula."""
     text = "" if value is None else spell(value)
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and parse_number(text, ".") is None
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and parse_number(text) is None
     return f"'{text}" if is_formula else text

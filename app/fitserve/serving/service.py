@@ -14,7 +14,8 @@ from fitserve.serving.assessment import Subject
 from fitserve.serving.versions import Versions
 from fitserve.settings import Settings
 from fitserve.storage import Store
-from fitserve.tables.stored import StoredTable, Upload
+from fitserve.tables.stored import StoredTable
+from fitserve.tables.uploads import Upload
 from fitserve.training.plan import check_validation_dataset, make_plan
 
 

@@ -1,97 +1,175 @@
 """CSV and its relatives, read as text so that every spelling survives."""
 
 import csv
-from collections.abc import Iterator
-from itertools import islice
+import re
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from fitserve.errors import InvalidTable, quote
-from fitserve.tables.raw import RawTable, check_names
+from fitserve.scoring.columns import Number
+from fitserve.scoring.spelling import GAP_MARKERS, fold
+from fitserve.settings import MIB
+from fitserve.tables.header import Head, find_head, read_records
+from fitserve.tables.raw import LARGE_BYTES, RawTable, check_names, settle
+from fitserve.tables.reading import read_series
 
-_SEPARATORS = ",;\t|"
-_MAX_FIELD_CHARACTERS = 2**24
+_DECIMAL = re.compile(r"-?\d*\.\d+([eE][+-]?\d+)?|-?\d+")
+# With a point before exactly three digits, a column might be counting thousands.
+_SURELY_DECIMAL = re.compile(r"-?(0?\.\d+|\d+\.(\d\d?|\d{4,}))([eE][+-]?\d+)?")
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale?|somme):?")
 
-csv.field_size_limit(_MAX_FIELD_CHARACTERS)
 
-
-def read_delimited(path: Path, separator: str | None, max_columns: int) -> RawTable:
-    """Read a UTF-8 file with Unix line ends."""
-    separator = separator or _find_separator(path)
-    start, header = next(_records(path, separator), (0, []))
-    if not header:
-        raise InvalidTable("The file is empty.")
-    names = [name.strip() or f"(column {place})" for place, name in enumerate(header, 1)]
+def read_delimited(
+    path: Path, separator: str | None, max_columns: int, scratch: Path, *, spelt: bool
+) -> RawTable:
+    """Read a UTF-8 file. Unless `spelt`, a large file's plain decimals are parsed on the way."""
+    head = find_head(path, separator)
+    names = [name or f"(column {place})" for place, name in enumerate(head.names, 1)]
     check_names(names, max_columns)
-    try:
-        frame = pl.read_csv(
-            path,
-            separator=separator,
-            skip_lines=start - 1,
-            schema={str(place): pl.String for place in range(len(names))},
-            glob=False,
-        )
-    except pl.exceptions.PolarsError:
-        # Polars refuses a quote inside a field (5" pipe), and names no line for a real fault.
-        rows = list(_checked_rows(path, separator))
-        frame = pl.DataFrame(rows, [(str(i), pl.String) for i in range(len(names))], orient="row")
-    else:
-        if frame.to_series(-1).has_nulls():
-            # Polars fills a short row with gaps, which would hide a shifted value.
-            for _ in _checked_rows(path, separator):
-                pass
-    frame = frame.select(pl.all().str.strip_chars().replace("", None))
-    frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
-    columns = {
-        name: series.alias("")
-        for name, given, series in zip(names, header, frame, strict=True)
-        if given.strip() or series.count()
+    spill = scratch.with_name("table") if path.stat().st_size > LARGE_BYTES else None
+    frame = None
+    if spill and not spelt:
+        frame = _scan(path, head, spill, _find_decimals(head))
+    if frame is None:
+        frame = _scan(path, head, spill, set())
+    if frame is None:
+        # Polars takes strict CSV alone, and names no line for a fault. Python's reader does.
+        _rewrite(path, head, scratch.with_name("strict"))
+        frame = settle(_open(scratch.with_name("strict"), replace(head, end=0), set()), spill)
+
+    keys = {name: str(place) for place, name in enumerate(names)}
+    table = _drop_empty_rows(RawTable(frame, keys, has_types=False, notes=list(head.notes)))
+    unnamed = [name for name, given in zip(names, head.names, strict=True) if not given]
+    for name, series in table.columns(unnamed).items():
+        if not series.str.strip_chars().replace("", None).count():
+            del keys[name]
+    return _drop_totals(table)
+
+
+def _find_decimals(head: Head) -> set[int]:
+    columns = (
+        [value for value in values if value.casefold() not in GAP_MARKERS]
+        for values in zip(*head.rows, strict=True)
+    )
+    return {
+        place
+        for place, values in enumerate(columns)
+        if head.names[place]
+        and all(map(_DECIMAL.fullmatch, values))
+        and any(map(_SURELY_DECIMAL.fullmatch, values))
     }
-    return RawTable(columns, has_types=False)
 
 
-def _records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each record that is not blank, with the line that it starts on."""
-    with path.open(encoding="utf-8", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, strict=True)
-        line = 1
-        try:
-            for record in reader:
-                if any(map(str.strip, record)):
-                    yield line, record
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InvalidTable(
-                f"Line {line} is not valid CSV ({error}). A quote must close where its field "
-                "ends, and one inside a quoted field must be doubled."
-            ) from error
+def _open(path: Path, head: Head, decimals: set[int]) -> pl.LazyFrame:
+    schema = {str(at): pl.Float64 if at in decimals else pl.String for at in range(len(head.names))}
+    markers = {
+        str(at): next(
+            (row[at] for row in head.rows if row[at] and row[at].casefold() in GAP_MARKERS), "NA"
+        )
+        for at in decimals
+    }
+    return pl.scan_csv(
+        path,
+        has_header=False,
+        skip_lines=head.end,
+        separator=head.separator,
+        schema=schema,
+        null_values=markers or None,
+        raise_if_empty=False,
+        glob=False,
+    )
 
 
-def _checked_rows(path: Path, separator: str) -> Iterator[list[str]]:
-    records = _records(path, separator)
-    start, header = next(records)
-    for line, record in records:
-        if len(record) != len(header):
-            raise InvalidTable(
-                f"Line {line} has {len(record)} fields, but the header on line {start} has "
-                f"{len(header)}. Correct the line, or set `separator` if it is not "
-                f"{quote(separator)}."
-            )
-        yield record
+def _scan(path: Path, head: Head, spill: Path | None, decimals: set[int]) -> pl.LazyFrame | None:
+    """Return the file's rows, or None unless it is strict CSV with no ragged row."""
+    with path.open("rb") as file:
+        start = file.read(MIB)
+        file.seek(max(0, path.stat().st_size - 4096))
+        end = file.read()
+    if re.search(rb'\r(?!\n|\Z)|%b +"' % re.escape(head.separator.encode()), start):
+        return None
+    try:
+        frame = settle(_open(path, head, decimals), spill)
+    except pl.exceptions.PolarsError:
+        return None
+    # Polars fills a short row with gaps, which would hide a shifted value. Counting the
+    # separators tells such a row from one whose last field is empty.
+    rows, gaps = frame.select(pl.len(), pl.last().null_count()).collect().row(0)
+    if not gaps:
+        return frame
+    inside = pl.col(pl.String).str.count_matches(head.separator, literal=True).cast(pl.Int64).sum()
+    blank_lines = max(0, end[len(end.rstrip(b"\r\n")) :].count(b"\n") - 1)
+    expected = (rows - blank_lines) * (len(head.names) - 1)
+    expected += sum(series.item() for series in frame.select(inside).collect())
+    with path.open("rb") as file:
+        for _ in range(head.end):
+            file.readline()
+        chunks = iter(lambda: file.read(MIB), b"")
+        found = sum(
+            np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(head.separator))
+            for chunk in chunks
+        )
+    return frame if found == expected else None
 
 
-def _find_separator(path: Path) -> str:
-    """Choose the separator that splits the first lines most evenly, and then most finely."""
+def _rewrite(path: Path, head: Head, target: Path) -> None:
+    width = len(head.names)
+    named = max((place + 1 for place, name in enumerate(head.names) if name), default=width)
+    with target.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=head.separator, lineterminator="\n")
+        for line, fields in read_records(path, head.separator, head.end + 1, blanks=True):
+            if not any(map(str.strip, fields)):
+                fields = [""] * width
+            if len(fields) < named or any(map(str.strip, fields[width:])):
+                raise InvalidTable(
+                    f"Line {line} has {len(fields)} fields, but the header on line {head.line} "
+                    f"has {width}. Correct the line, or set `separator` if it is not "
+                    f"{quote(head.separator)}."
+                )
+            writer.writerow((fields + [""] * (width - len(fields)))[:width])
 
-    def merit(separator: str) -> tuple[bool, float, int]:
-        widths: list[int] = []
-        try:
-            widths.extend(len(record) for _, record in islice(_records(path, separator), 50))
-        except InvalidTable:
-            widths.append(0)
-        if not widths:
-            return False, 0, 0
-        return widths[0] > 1, widths.count(widths[0]) / len(widths), widths[0]
 
-    return max(_SEPARATORS, key=merit)
+def _drop_empty_rows(table: RawTable) -> RawTable:
+    """Drop the rows that have no value at all. In a lone column, those before the last are gaps."""
+    is_empty = [
+        pl.col(key).str.strip_chars().fill_null("") == ""
+        if dtype == pl.String
+        else pl.col(key).is_null()
+        for key, dtype in table.frame.collect_schema().items()
+    ]
+    numbered = table.frame.with_row_index("row")
+    if numbered.filter(is_empty[0]).select("row").head(1).collect().is_empty():
+        return table
+    empty = numbered.filter(pl.all_horizontal(is_empty)).select("row").collect().to_series()
+    trailing = (empty.reverse() == table.rows - 1 - pl.int_range(len(empty), eager=True)).sum()
+    frame, inner = table.frame.head(table.rows - int(trailing)), len(empty) - trailing
+    if not inner or len(is_empty) == 1:
+        return replace(table, frame=frame)
+    table.notes.append(f"{inner:,} empty rows were left out.")
+    return replace(
+        table,
+        frame=frame.with_row_index("row").filter(~pl.col("row").is_in(empty.implode())).drop("row"),
+    )
+
+
+def _drop_totals(table: RawTable) -> RawTable:
+    """Drop a last row that is labelled as a total, and is the sum of a column above it."""
+    if table.rows < 3:
+        return table
+    last = table.frame.slice(table.rows - 1).collect().row(0)
+    if not any(isinstance(value, str) and _TOTAL.fullmatch(fold(value)) for value in last):
+        return table
+    for columns in table.in_groups():
+        for series in columns.values():
+            for decimal in ".,":
+                *values, total = (
+                    read_series(part, Number("", decimal, True))[0]
+                    for part in (series[:-1], series[-1:])
+                )
+                if total[0] and np.isclose(np.nansum(values), total[0], rtol=1e-3, atol=0):
+                    table.notes.append("The last row holds totals, and was left out.")
+                    return replace(table, frame=table.frame.head(table.rows - 1))
+    return table

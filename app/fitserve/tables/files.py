@@ -1,10 +1,14 @@
 """From a file's bytes to a raw table: unpacking it, and choosing its reader."""
 
+import codecs
 import gzip
 import re
 import shutil
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import orjson
 import polars as pl
@@ -14,37 +18,58 @@ from fitserve.schemas.datasets import Format, ReadOptions
 from fitserve.settings import MIB, Settings
 from fitserve.tables.delimited import read_delimited
 from fitserve.tables.raw import RawTable, from_frame, from_records
+from fitserve.tables.workbook import write_sheet
 
-_BINARY_FORMATS: dict[bytes, Format] = {
+GZIP = b"\x1f\x8b"
+BINARY_FORMATS: dict[bytes, Format] = {
     b"PAR1": "parquet",
     b"ARRO": "arrow",
     b"\xff\xff\xff\xff": "arrow",
+    b"PK\x03\x04": "xlsx",
 }
-_JSON = re.compile(r'\s*\[\s*[\[{\]]|\s*\{\s*"rows"\s*:\s*\[')
+_JSON = re.compile(r'\s*\[\s*[\[{\]]|\s*\{\s*"[^"]*"\s*:\s*\[\s*\{')
 _JSON_LINES = re.compile(r'\s*\{\s*"')
 
 
-def read_file(path: Path, options: ReadOptions, settings: Settings, *, max_bytes: int) -> RawTable:
-    """Read a table of at least one row."""
-    max_columns = settings.max_columns
+@contextmanager
+def open_table(
+    path: Path, options: ReadOptions, settings: Settings, *, max_bytes: int, spelt: bool
+) -> Iterator[RawTable]:
+    """Open a table of at least one row. With `spelt`, CSV's numbers are all left as text."""
     with settings.scratch_file() as scratch:
-        if _head(path).startswith(b"\x1f\x8b"):
+        if first_bytes(path).startswith(GZIP):
             path = _unpack(path, scratch.with_name("unpacked"), max_bytes)
-        form = options.format or _BINARY_FORMATS.get(_head(path))
-        if form in ("parquet", "arrow"):
-            table = from_frame(_read_binary(path, form, max_bytes), max_columns)
-        else:
-            text = _decode(path, scratch, options.encoding)
-            table = _read_text(text, form, options.separator, max_columns)
-    if not table.rows:
-        raise InvalidTable(
-            "The table has no rows. With curl, send a file by `--data-binary @FILE` or "
-            "`-F file=@FILE`, since `-d` strips its line ends."
-        )
-    return table
+        form = options.format or BINARY_FORMATS.get(first_bytes(path))
+        if options.sheet is not None and form != "xlsx":
+            raise InvalidTable("`sheet` only has an effect on an xlsx workbook.")
+        try:
+            if form in ("parquet", "arrow"):
+                table = from_frame(_scan_binary(path, form, max_bytes), settings.max_columns)
+            elif form == "xlsx":
+                notes = write_sheet(path, options.sheet, scratch, max_bytes)
+                table = read_delimited(scratch, ",", settings.max_columns, scratch, spelt=spelt)
+                table.notes.extend(notes)
+            else:
+                path = _as_utf8(path, options.encoding, scratch)
+                table = _read_text(path, options, settings.max_columns, scratch, spelt=spelt)
+            if not table.rows:
+                raise InvalidTable(
+                    "The table has no rows. With curl, send a file by `--data-binary @FILE` or "
+                    "`-F file=@FILE`, since `-d` strips its line ends."
+                )
+            yield table
+        except UnicodeError as error:
+            raise InvalidTable(
+                f"The file is not {options.encoding} text, xlsx, Parquet or Arrow. Save it as CSV "
+                "in UTF-8, or name its encoding, as in `?encoding=cp1252` or `?encoding=utf-16`."
+            ) from error
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            if form not in ("parquet", "arrow"):
+                raise
+            raise InvalidTable(f"The file is not valid {form.title()}, or is cut short.") from error
 
 
-def _head(path: Path) -> bytes:
+def first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(4)
 
@@ -65,59 +90,57 @@ def _too_large(max_bytes: int) -> TooLarge:
     return TooLarge(f"Unpacked, the table is over the limit of {max_bytes:,} bytes.")
 
 
-def _decode(path: Path, target: Path, encoding: str) -> Path:
-    """Copy text as UTF-8 with Unix line ends and no byte order mark."""
-    try:
-        with path.open(encoding=encoding) as source, target.open("w", encoding="utf-8") as copy:
-            copy.write(source.read(1).removeprefix("\N{BYTE ORDER MARK}"))
-            shutil.copyfileobj(source, copy, MIB)
-    except UnicodeError as error:
-        raise InvalidTable(
-            f"The file is not {encoding} text, Parquet or Arrow. Save it as CSV in UTF-8, or "
-            "name its encoding, as in `?encoding=cp1252` or `?encoding=utf-16`."
-        ) from error
+def _as_utf8(path: Path, encoding: str, target: Path) -> Path:
+    if codecs.lookup(encoding).name == "utf-8":
+        return path
+    with path.open(encoding=encoding) as source, target.open("w", encoding="utf-8") as copy:
+        shutil.copyfileobj(source, copy, MIB)
     return target
 
 
-def _read_binary(path: Path, form: Format, max_bytes: int) -> pl.DataFrame:
-    try:
-        if form == "parquet":
-            scan = pl.scan_parquet(path, glob=False)
-            cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
-            # As CSV, a cell would take two bytes at the least.
-            if 2 * cells > max_bytes:
-                raise _too_large(max_bytes)
-            return scan.collect()
-        read = pl.read_ipc if _head(path) == b"ARRO" else pl.read_ipc_stream
-        return read(path.read_bytes())
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InvalidTable(f"The file is not valid {form.title()}, or is cut short.") from error
+def _scan_binary(path: Path, form: Format, max_bytes: int) -> pl.LazyFrame:
+    if form == "parquet":
+        scan = pl.scan_parquet(path, glob=False)
+    elif first_bytes(path) == b"ARRO":
+        scan = pl.scan_ipc(path, glob=False)
+    else:
+        try:
+            scan = pl.read_ipc_stream(path.read_bytes()).lazy()
+        except OSError as error:
+            raise InvalidTable("The file is not valid Arrow, or is cut short.") from error
+    # As CSV, a cell would take two bytes at the least.
+    if 2 * scan.select(pl.len()).collect().item() * len(scan.collect_schema()) > max_bytes:
+        raise _too_large(max_bytes)
+    return scan
 
 
 def _read_text(
-    path: Path, form: Format | None, separator: str | None, max_columns: int
+    path: Path, options: ReadOptions, max_columns: int, scratch: Path, *, spelt: bool
 ) -> RawTable:
-    with path.open(encoding="utf-8") as file:
+    with path.open(encoding="utf-8-sig") as file:
         start = file.read(4096)
-    if "\0" in start:
+    if "\0" in start.partition("\n")[0]:
         raise InvalidTable(
-            "The file holds zero bytes, as text does not. Send CSV, JSON, Parquet or Arrow, "
+            "The file holds zero bytes, as text does not. Send CSV, JSON, xlsx, Parquet or Arrow, "
             "or name its encoding, as in `?encoding=utf-16-le`."
         )
-    if form is None:
-        form = "json" if _JSON.match(start) else "jsonl" if _JSON_LINES.match(start) else "csv"
+    form = options.format or (
+        "json" if _JSON.match(start) else "jsonl" if _JSON_LINES.match(start) else "csv"
+    )
     if form in ("csv", "tsv"):
-        return read_delimited(path, separator or ("\t" if form == "tsv" else None), max_columns)
-    if form == "json":
-        document = _parse_json(path.read_bytes(), 1)
-        records = document.get("rows") if isinstance(document, dict) else document
-    else:
-        with path.open("rb") as lines:
-            records = [_parse_json(line, at) for at, line in enumerate(lines, 1) if line.strip()]
-    return from_records(records, max_columns)
+        separator = options.separator or ("\t" if form == "tsv" else None)
+        return read_delimited(path, separator, max_columns, scratch, spelt=spelt)
+    with path.open(encoding="utf-8-sig") as file:
+        if form == "jsonl":
+            records = [_parse_json(line, at) for at, line in enumerate(file, 1) if line.strip()]
+            return from_records(records, max_columns)
+        document = _parse_json(file.read(), 1)
+    # An object with one key, such as `rows` or `data`, may wrap the records.
+    is_wrapped = isinstance(document, dict) and len(document) == 1
+    return from_records(next(iter(document.values())) if is_wrapped else document, max_columns)
 
 
-def _parse_json(text: bytes, first_line: int) -> object:
+def _parse_json(text: str, first_line: int) -> Any:
     try:
         return orjson.loads(text.rstrip())
     except orjson.JSONDecodeError as error:

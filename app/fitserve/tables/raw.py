@@ -1,30 +1,58 @@
 """A table as its file had it, before any type is inferred."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from fitserve.errors import InvalidTable, TooLarge, quote, quote_all
 from fitserve.scoring.spelling import spell
+from fitserve.settings import MIB
 
 # By column name. The series themselves have no names, since Polars reads some as patterns.
 Columns = dict[str, pl.Series]
+
+# A table from a larger file than this is kept on disk, and met a few columns at a time.
+LARGE_BYTES = 32 * MIB
+_CELLS_AT_ONCE = 8_000_000
 
 
 @dataclass(frozen=True)
 class RawTable:
     """Columns of text, numbers, booleans or UTC times."""
 
-    columns: Columns
+    frame: pl.LazyFrame
+    keys: dict[str, str]
+    """Each column's name in the frame, by its own name."""
     has_types: bool
     """Whether the format tells text from numbers, as CSV does not."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out of the file, and why."""
 
-    @property
+    @cached_property
     def rows(self) -> int:
-        return len(next(iter(self.columns.values()), []))
+        return self.frame.select(pl.len()).collect().item() if self.keys else 0
+
+    def columns(self, names: Iterable[str], limit: int | None = None) -> Columns:
+        names = list(names)
+        frame = self.frame.select(self.keys[name] for name in names).slice(0, limit).collect()
+        return {name: series.alias("") for name, series in zip(names, frame, strict=True)}
+
+    def in_groups(self) -> Iterator[Columns]:
+        names, size = list(self.keys), max(1, _CELLS_AT_ONCE // self.rows)
+        return (self.columns(names[at : at + size]) for at in range(0, len(names), size))
+
+
+def settle(frame: pl.LazyFrame, spill: Path | None) -> pl.LazyFrame:
+    """Run a query once, into memory or into a file, and return the result."""
+    if spill is None:
+        return frame.collect().lazy()
+    frame.sink_ipc(spill, compression="uncompressed")
+    return pl.scan_ipc(spill, glob=False)
 
 
 def check_names(names: Sequence[str], max_columns: int) -> None:
@@ -39,9 +67,16 @@ def check_names(names: Sequence[str], max_columns: int) -> None:
         )
 
 
-def from_frame(frame: pl.DataFrame, max_columns: int) -> RawTable:
-    check_names(frame.columns, max_columns)
-    return RawTable({series.name: _plain(series) for series in frame}, has_types=True)
+def from_frame(frame: pl.LazyFrame, max_columns: int) -> RawTable:
+    schema = frame.collect_schema()
+    check_names(schema.names(), max_columns)
+    plain = [
+        _plain(pl.nth(place), name, dtype).alias(str(place))
+        for place, (name, dtype) in enumerate(schema.items())
+    ]
+    return RawTable(
+        frame.select(plain), {name: str(at) for at, name in enumerate(schema)}, has_types=True
+    )
 
 
 def from_records(records: object, max_columns: int) -> RawTable:
@@ -60,14 +95,18 @@ def from_records(records: object, max_columns: int) -> RawTable:
         raise TooLarge(
             "The records have too few keys in common: over 99% of the table would be gaps."
         )
-    columns = {name: _series(name, [record.get(name) for record in records]) for name in names}
-    return RawTable(columns, has_types=True)
+    keys = {name: str(place) for place, name in enumerate(names)}
+    columns = {
+        keys[name]: _series(name, [record.get(name) for record in records]) for name in names
+    }
+    return RawTable(pl.LazyFrame(columns), keys, has_types=True)
 
 
 def _series(name: str, values: list[Any]) -> pl.Series:
     kinds = set(map(type, values)) - {type(None)}
     if kinds & {list, dict}:
-        raise _nested(name, (row for row, v in enumerate(values, 1) if isinstance(v, list | dict)))
+        row = next(row for row, value in enumerate(values, 1) if isinstance(value, list | dict))
+        raise _nested(f"Row {row}, column {quote(name)}")
     if kinds == {bool}:
         return pl.Series(values, dtype=pl.Boolean)
     if kinds == {int}:
@@ -79,25 +118,24 @@ def _series(name: str, values: list[Any]) -> pl.Series:
     return pl.Series(values, dtype=pl.String)
 
 
-def _nested(name: str, rows: Iterable[int]) -> InvalidTable:
+def _nested(where: str) -> InvalidTable:
     return InvalidTable(
-        f"Row {next(iter(rows), 1)}, column {quote(name)} does not hold a single number, text, "
-        "date or boolean. Flatten the column or leave it out."
+        f"{where} does not hold a single number, text, date or boolean. Flatten the column or "
+        "leave it out."
     )
 
 
-def _plain(named: pl.Series) -> pl.Series:
-    series, dtype = named.alias(""), named.dtype
+def _plain(column: pl.Expr, name: str, dtype: pl.DataType) -> pl.Expr:
     if dtype.is_integer() or dtype == pl.Boolean:
-        return series
+        return column
     if dtype.is_numeric() or dtype == pl.Null:
-        return series.cast(pl.Float64).fill_nan(None)
+        return column.cast(pl.Float64).fill_nan(None)
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if dtype in (pl.Date, pl.Datetime):
-        return series.cast(pl.Datetime("us"))
+        return column.cast(pl.Datetime("us"))
     if dtype == pl.Duration:
-        return series.dt.total_microseconds() / 1e6
+        return column.dt.total_microseconds() / 1e6
     if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Time):
-        return series.cast(pl.String)
-    raise _nested(named.name, series.is_not_null().arg_true() + 1)
+        return column.cast(pl.String)
+    raise _nested(f"Column {quote(name)}")

@@ -1,7 +1,7 @@
 """Applies a column's reading rules to a whole series.
 
 The rules are those of `fitserve.scoring.columns`, run once for each distinct value. The one
-short cut is Polars' own parser for plain numbers.
+short cut is Polars' own parsers, for plain numbers and ISO times.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,9 +11,12 @@ import numpy as np
 import polars as pl
 
 from fitserve.scoring.arrays import Array
-from fitserve.scoring.columns import Column, Date, Number
+from fitserve.scoring.columns import NO_WORD, Column, Date, Number, Word, hash_words, spans
 from fitserve.scoring.reader import unreadable
+from fitserve.scoring.spelling import spell
 from fitserve.tables.raw import Columns
+
+_ISO_TIME = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](\.[0-9]{1,6})?$"
 
 
 def read_series(series: pl.Series, column: Column) -> tuple[Array, Array]:
@@ -32,8 +35,13 @@ def read_series(series: pl.Series, column: Column) -> tuple[Array, Array]:
 def read_matrix(table: Columns, columns: Sequence[Column], rows: Array | None = None) -> Array:
     """Return the matrix that `Reader.read` would, for all rows or those of these indices."""
     parts: list[pl.Series] = []
-    for column in columns:
+    for span in spans(columns).values():
+        column = columns[span.start]
         series = table[column.name] if rows is None else table[column.name].gather(rows)
+        if isinstance(column, Word):
+            for values in _read_words(series, span.stop - span.start).T:
+                parts.append(pl.Series(str(len(parts)), values))
+            continue
         values, failed = read_series(series, column)
         if len(failed):
             first = int(failed[0])
@@ -59,6 +67,11 @@ def _plain_values(series: pl.Series, column: Column) -> pl.Series | None:
         if column.decimal == ",":
             series = series.str.replace_many([".", ","], ["!", "."])
         return series.cast(pl.Float64, strict=False)
+    if isinstance(column, Date) and series.dtype == pl.String and "%" not in column.style:
+        strict = series.set(~series.str.contains(_ISO_TIME).fill_null(False), None)
+        series = strict.str.replace("T", " ").str.to_datetime(
+            "%F %T%.f", time_unit="us", strict=False
+        )
     if isinstance(column, Date) and series.dtype == pl.Datetime:
         return pl.Series(series.dt.epoch("us").to_numpy() / 1e6)
     return None
@@ -74,6 +87,15 @@ def _read_distinct(series: pl.Series, column: Column) -> Array:
     return series.replace_strict(distinct, readings, return_dtype=pl.Float64).to_numpy(
         writable=True
     )
+
+
+def _read_words(series: pl.Series, width: int) -> Array:
+    """Split each text once for all of its columns."""
+    hashes = np.full((len(series), width), NO_WORD)
+    for row, value in zip(hashes, series, strict=True):
+        own = hash_words("" if value is None else spell(raw_value(value)))[:width]
+        row[: len(own)] = own
+    return hashes
 
 
 def _try(read: Callable[[object], float], value: object) -> float:

@@ -6,9 +6,10 @@ import polars as pl
 from fitserve.errors import InvalidRows, quote, quote_all
 from fitserve.schemas.datasets import ColumnProfile, ColumnType
 from fitserve.scoring.artifact import Label
-from fitserve.scoring.columns import Category, Column, Date, Number
+from fitserve.scoring.columns import Category, Column, Date, Number, Word, split_words
+from fitserve.scoring.dates import ISO
 from fitserve.scoring.spelling import parse_number, spell
-from fitserve.tables.inference import as_levels
+from fitserve.tables.levels import as_levels
 from fitserve.tables.reading import raw_value, read_series
 
 
@@ -19,10 +20,12 @@ def learn_column(
     name = profile.name
     if kind not in ("number", "datetime"):
         # The typed table holds a category as levels already.
-        levels = series.unique() if profile.type == "category" else as_levels(series).unique()
+        levels = series.unique() if profile.type == "category" else as_levels(series)[0].unique()
         distinct = levels.drop_nulls().to_list()
         return Category(name, sorted(distinct, key=_natural_order), has_gaps=levels.has_nulls())
-    column = Number(name, profile.decimal, profile.is_grouped) if kind == "number" else Date(name)
+    column: Number | Date = Date(name, profile.date_format or ISO)
+    if kind == "number":
+        column = Number(name, profile.decimal, profile.is_grouped, profile.unit or "")
     if profile.strays or profile.type != kind:
         values, failed = read_series(series, column)
         words = sorted({spell(raw_value(value)) for value in series.gather(failed).unique()})
@@ -37,13 +40,23 @@ def learn_column(
     return column
 
 
+def learn_words(name: str, series: pl.Series) -> list[Word]:
+    """Return a column for each word of the longest texts."""
+    texts = series.cast(pl.String).drop_nulls()
+    longest = texts.gather(texts.str.len_chars().arg_sort(descending=True)[:100])
+    return [
+        Word(name, place)
+        for place in range(max((len(split_words(text)) for text in longest), default=0) + 2)
+    ]
+
+
 def label_levels(profile: ColumnProfile, levels: list[str]) -> dict[str, Label]:
     """Return a target's levels in sorted order, each with its label in the type that it had."""
     if profile.type == "boolean" and not profile.is_quoted:
         return {level: level.casefold() == "true" for level in sorted(levels, key=str.casefold)}
     if profile.type != "number":
         return {level: level for level in sorted(levels)}
-    numbers = {parse_number(level, "."): level for level in levels}
+    numbers = {parse_number(level): level for level in levels}
     if profile.is_quoted or None in numbers or len(numbers) < len(levels):
         return {level: level for level in levels}
     return {
@@ -54,5 +67,5 @@ def label_levels(profile: ColumnProfile, levels: list[str]) -> dict[str, Label]:
 
 
 def _natural_order(level: str) -> tuple[float, str]:
-    number = parse_number(level, ".")
+    number = parse_number(level)
     return np.inf if number is None else number, level

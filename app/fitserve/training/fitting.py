@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fitserve.algorithms.contract import Fit, Run, Sample
+from fitserve.algorithms.deriving import derive
 from fitserve.errors import FitserveError, quote
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.schemas.models import Coefficient, OwnedInsight
@@ -52,7 +53,7 @@ class Fitted:
 
     def verify(self, member: Member, X: Array) -> None:
         """Fail unless a member, as read back from its file, scores rows as the estimators do."""
-        Z = self.member.features.apply(X)
+        Z = self.member.encode(X)
         expected = np.hstack([fit.estimate(Z) for fit in self.fits])
         error = np.abs(member.score(X) - expected).max()
         # A sum of large terms that cancel is only as exact as the terms are.
@@ -71,6 +72,8 @@ class Fitted:
 
 def fit_member(algorithm: str, params: Params, sample: Sample, run: Run) -> Fitted:
     module = import_module(f"fitserve.algorithms.{algorithm}")
+    whole = sample
+    derived, sample = derive(whole, params, run.seed)
     features = module.encode(sample, params, run)
     size = len(sample.classes)
     # An algorithm that has no other way for many classes does one-vs-rest by itself.
@@ -86,7 +89,8 @@ def fit_member(algorithm: str, params: Params, sample: Sample, run: Run) -> Fitt
         link = fits[0].link
     run.report(1.0)
     scorers = [scorer for fit in fits for scorer in fit.scorers]
-    return Fitted(Member(features, scorers, link, input_means=fits[0].input_means), fits, sample)
+    member = Member(features, scorers, link, input_means=fits[0].input_means, derived=derived)
+    return Fitted(member, fits, whole)
 
 
 @dataclass(frozen=True)

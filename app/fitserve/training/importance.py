@@ -6,6 +6,7 @@ from fitserve.evaluation.classification import CLIP
 from fitserve.evaluation.figures import finite
 from fitserve.schemas.reports import Importance
 from fitserve.scoring.arrays import Array
+from fitserve.scoring.columns import spans
 from fitserve.training.validation import HeldOut
 
 # In multiplications. It decides how many rows are shuffled, between the two bounds below.
@@ -20,6 +21,7 @@ def permutation_importance(held_out: HeldOut, seed: int) -> list[Importance]:
     cost = max((model.member.cost for model, _ in held_out.parts if model.member), default=1)
     cost += 100 * sample.n_scores
     size = int(np.clip(_BUDGET / (cost * len(sample.columns)), _FEWEST_ROWS, _MOST_ROWS))
+    features = spans(sample.columns)
     rises, weights, drawn = [], [], []
     for model, run in held_out.parts:
         # A small fold's rows come up several times, each time with other values.
@@ -29,22 +31,23 @@ def permutation_importance(held_out: HeldOut, seed: int) -> list[Importance]:
         rows = np.resize(run.start + random.permutation(run.stop - run.start), count)
         part, donors = sample.take(rows), random.integers(len(sample), size=count)
         plain = _losses(model.predict(part.X, part.offset), part.y, bool(part.classes))
-        rise = np.empty((len(sample.columns), count))
-        for place in range(len(sample.columns)):
-            part.X[:, place] = sample.X[donors, place]
+        rise = np.empty((len(features), count))
+        for place, span in enumerate(features.values()):
+            part.X[:, span] = sample.X[donors, span]
             rise[place] = (
                 _losses(model.predict(part.X, part.offset), part.y, bool(part.classes)) - plain
             )
-            part.X[:, place] = sample.X[rows, place]
+            part.X[:, span] = sample.X[rows, span]
         rises.append(rise)
         weights.append(part.weight)
         drawn.append(rows)
 
     rise, share = np.hstack(rises), np.concatenate(weights) / np.concatenate(weights).sum()
+    names = list(features)
     means, rows = rise @ share, np.concatenate(drawn)
     return [
         Importance(
-            feature=sample.columns[place].name,
+            feature=names[place],
             importance=finite(means[place]),
             std_error=finite(
                 np.linalg.norm(np.bincount(rows, share * (rise[place] - means[place])))

@@ -6,7 +6,7 @@ from fitserve.errors import InvalidRequest, InvalidRows, quote, suggest
 from fitserve.schemas.datasets import ColumnProfile, ColumnType
 from fitserve.schemas.models import Exclusion, Feature
 from fitserve.schemas.training import TrainRequest
-from fitserve.tables.inference import describe_strays
+from fitserve.tables.profiles import describe_strays
 from fitserve.tables.stored import TableFacts
 
 _IDENTIFIER_NAME = re.compile(
@@ -14,6 +14,7 @@ _IDENTIFIER_NAME = re.compile(
     r"|(?i:^unnamed|^\(column \d+\)$|(row|record|serial|policy|account|customer)[\W_]?num(ber)?$)"
     r"|[a-z](ID|Id|No)$"
 )
+_PERSON_NAME = re.compile(r"(?i)^(full|customer|client|passenger|patient|user)?[\W_]?name$|address")
 _MEASURE_NAME = re.compile(r"(?i)^[a-z]\d*$|time|hour|day|week|month|year|period|step|age|size")
 
 
@@ -65,6 +66,12 @@ class Roles:
     def type_of(self, name: str) -> ColumnType:
         return self.request.types.get(name, self.profiles[name].type)
 
+    def has_words(self, name: str) -> bool:
+        """Whether a feature is read word by word, and not as levels."""
+        return self.request.types.get(name) == "text" or (
+            self.type_of(name) == "text" and self.profiles[name].is_wordy
+        )
+
     def choose_features(self) -> tuple[list[Feature], list[Exclusion]]:
         """Return the features in the table's order, and the columns left out with the reasons."""
         request = self.request
@@ -108,10 +115,10 @@ class Roles:
         if column.distinct == 1 and not column.missing:
             return "constant"
         is_unique = column.distinct >= 0.95 * present and present > 0.5 * self.rows
+        if column.is_wordy and not (is_unique and _PERSON_NAME.search(column.name)):
+            return None
         if column.type == "text" or (column.type == "category" and is_unique and present >= 10):
-            return (
-                "an identifier" if is_unique else "an identifier or free text: most values differ"
-            )
+            return "an identifier" if is_unique else "nearly an identifier"
         if column.type == "number" and column.is_whole and is_unique:
             if _IDENTIFIER_NAME.search(column.name):
                 return "an identifier"

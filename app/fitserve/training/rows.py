@@ -10,13 +10,14 @@ from fitserve.errors import InvalidRequest, InvalidRows, quote, quote_all
 from fitserve.schemas.training import Condition
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Label
-from fitserve.scoring.columns import UNSEEN, Category, Column, Number
+from fitserve.scoring.columns import UNSEEN, Category, Column, Date, Number
 from fitserve.scoring.spelling import is_gap
 from fitserve.tables.reading import read_matrix, read_series
 from fitserve.tables.stored import StoredTable
-from fitserve.training.columns import label_levels, learn_column
+from fitserve.training.columns import label_levels, learn_column, learn_words
 from fitserve.training.plan import Plan, order_classes
 
+_MOST_NOTES = 20
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -109,7 +110,7 @@ class DatasetRows:
             # Labels that were text stay text, though they look like numbers.
             self._types[target.name] = "category"
         self._series = table.suited(self._types)
-        self._warnings: list[str] = []
+        self._warnings = list(table.facts.warnings[:_MOST_NOTES])
         is_kept = np.ones(table.facts.rows, dtype=bool)
         for condition in request.where:
             is_kept &= self._meets(condition)
@@ -130,13 +131,18 @@ class DatasetRows:
         classes = None
         if is_classification:
             targets[0], classes = self._learn_classes(request.targets[0])
-        features = [self._learn(feature.name) for feature in self._plan.features]
+        features: list[Column] = []
+        for name in (feature.name for feature in self._plan.features):
+            if self._plan.roles.has_words(name):
+                features += learn_words(name, self._series[name].gather(self._kept))
+            else:
+                features.append(self._learn(name))
         layout = Layout(features, targets, classes, *numbers)
         rows = self._rows(layout)
         for column, low, high in zip(
             layout.inputs, np.fmin.reduce(rows.X), np.fmax.reduce(rows.X), strict=True
         ):
-            if not isinstance(column, Category) and not np.isnan(low):
+            if isinstance(column, Number | Date) and not np.isnan(low):
                 column.low, column.high = float(low), float(high)
 
         validation = request.validation

@@ -1,7 +1,6 @@
 """The artifact's optional sections: conformal scores, a background, and an example row."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from msgspec import structs
@@ -12,8 +11,9 @@ from fitserve.evaluation.splits import split_rows
 from fitserve.schemas.params import ForestParams
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Label
-from fitserve.scoring.columns import Category, Column, Date, Number
+from fitserve.scoring.columns import Category, Column, Date, Number, Word
 from fitserve.scoring.conformal import Conformal
+from fitserve.scoring.dates import to_moment
 from fitserve.scoring.member import Member
 from fitserve.training.fitting import fit_member
 from fitserve.training.validation import spread_rows
@@ -22,7 +22,6 @@ _MOST_SCORES = 2000
 _MOST_SCALE_ROWS = 20_000
 _FEWEST_SCALE_ROWS = 100
 _BACKGROUND_ROWS = 32
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def fit_conformal(held_out: Sample, scored: Scored, target: Array, run: Run) -> Conformal | None:
@@ -51,7 +50,7 @@ def _fit_scale(
     columns = [*sample.columns, Number("")]
     sample = replace(sample, columns=columns, X=X, y=y, weight=sample.counts, offset=None)
     leaf = int(np.clip(np.sqrt(len(sample)), 15, 100))
-    params = ForestParams(trees=8, min_samples_leaf=leaf, max_features=min(len(columns), 50))
+    params = ForestParams(trees=8, min_samples_leaf=leaf, max_features=min(1.0, 50 / len(columns)))
     members, spread = [], np.ones(len(sample))
     for train, test in split_rows(len(sample), folds=2, groups=sample.groups, seed=run.seed):
         member = fit_member("forest", params, sample.take(train), run).member
@@ -102,12 +101,12 @@ def typical_row(columns: list[Column], X: Array) -> dict[str, Label | None]:
     row: dict[str, Label | None] = {}
     for column, values in zip(columns, X[:: len(X) // 10_000 + 1].T, strict=True):
         values = np.sort(values[~np.isnan(values)])
-        if not len(values):
+        if not len(values) or isinstance(column, Word):
             row[column.name] = None
         elif isinstance(column, Category):
             row[column.name] = column.levels[np.bincount(values.astype(np.int64)).argmax()]
         elif isinstance(column, Date):
-            row[column.name] = (_EPOCH + timedelta(seconds=values[len(values) // 2])).isoformat()
+            row[column.name] = to_moment(values[len(values) // 2]).isoformat()
         else:
             median = float(values[len(values) // 2])
             row[column.name] = (

@@ -7,21 +7,25 @@ from threading import Event
 from time import monotonic
 from typing import TypeVar
 
-from fitserve.errors import FitserveError, Unavailable
+import psutil
+
+from fitserve.errors import FitFailed, FitserveError, Unavailable
 from fitserve.logs import log, log_fault
+from fitserve.processes import Crash, OutOfMemory, OutOfTime, Supervisor, call_by_name
 from fitserve.registry import datasets, jobs, models
 from fitserve.registry.blobs import put_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.jobs import Attempt
 from fitserve.registry.records import VersionRecord
 from fitserve.schemas.training import TrainRequest
-from fitserve.settings import Settings
+from fitserve.settings import MIB, Settings
 from fitserve.storage import Store, digest_of
 from fitserve.tables.stored import TableFacts
 from fitserve.training.outcome import Trained
-from fitserve.worker.supervisor import Crash, supervise
 
 Result = TypeVar("Result")
+_CHILD = "fitserve.worker.child"
+FITS = Supervisor(preload=[_CHILD])
 _SECONDS_OF_PATIENCE = 120
 _SECONDS_BETWEEN_WRITES = 0.25
 
@@ -49,7 +53,7 @@ class JobRunner:
                     self._release(attempt)
                 return
             except Crash as crash:
-                cause = str(crash)
+                cause = f"the fit's process {crash}"
                 log.warning("fit crashed", job=job_id, cause=cause)
             except Exception as error:
                 failure = (
@@ -80,7 +84,23 @@ class JobRunner:
                     job.progress, shown, shown_at = round(progress, 3), progress, monotonic()
             return not self.stopping.is_set()
 
-        return supervise(self.settings, (attempt.job_id, request, tables), keep_going)
+        memory = self.settings.fit_memory_bytes or psutil.virtual_memory().total // 2
+        seconds = self.settings.fit_timeout_seconds
+        arguments = _CHILD, "fit", self.settings, request, tables
+        try:
+            return FITS.run(
+                call_by_name, arguments, memory_bytes=memory, seconds=seconds, keep_going=keep_going
+            )
+        except OutOfTime as error:
+            raise FitFailed(
+                f"The fit passed its time limit of {seconds:g} seconds. Use fewer rows or a "
+                "smaller model, or raise FITSERVE_FIT_TIMEOUT_SECONDS."
+            ) from error
+        except OutOfMemory as error:
+            raise FitFailed(
+                f"The fit passed its memory limit of {memory // MIB:,} MiB. Use fewer rows or a "
+                "smaller model, or raise FITSERVE_FIT_MEMORY_BYTES."
+            ) from error
 
     def _load(self, attempt: Attempt) -> tuple[TrainRequest, list[TableFacts]]:
         with self.database.reading() as session:

@@ -16,8 +16,7 @@ from fitserve.registry import queue
 from fitserve.registry.database import Database
 from fitserve.settings import Settings
 from fitserve.storage import Store
-from fitserve.worker.jobs import JobRunner
-from fitserve.worker.supervisor import warm_up
+from fitserve.worker.jobs import FITS, JobRunner
 from fitserve.worker.upkeep import Upkeep
 
 _SECONDS_TO_HAND_BACK = 5
@@ -28,7 +27,8 @@ def run_worker(settings: Settings) -> NoReturn:
     configure_logs()
     asked_to_stop = Event()
     on_parent_exit(asked_to_stop.set)
-    warm_up()
+    # The first child waits for the libraries, so that no job does.
+    FITS.run(os.getpid)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: asked_to_stop.set())
 

@@ -15,7 +15,7 @@ from fitserve.algorithms.regression.problem import Problem, as_glm
 from fitserve.algorithms.regression.selection import best_point, choose_degree, trace_path
 from fitserve.algorithms.regression.solver import EXACT, Solution, minimize
 from fitserve.algorithms.regression.terms import Terms, add_products
-from fitserve.errors import quote_all
+from fitserve.errors import InvalidRequest, quote_all
 from fitserve.evaluation.deviance import Distribution
 from fitserve.schemas.models import Insight
 from fitserve.schemas.params import GlmParams, PenalisedParams
@@ -34,6 +34,10 @@ def encode(sample: Sample, params: PenalisedParams, run: Run) -> Design:
     pairs: bool | list[tuple[int, int]] = glm.interactions is True
     if isinstance(glm.interactions, list):
         places = {column.name: place for place, column in enumerate(sample.columns)}
+        if lost := {name for pair in glm.interactions for name in pair} - places.keys():
+            raise InvalidRequest(
+                f"`interactions` cannot take {quote_all(lost)}: free text, or too many levels."
+            )
         pairs = [(places[one], places[other]) for one, other in glm.interactions]
 
     def pose(degree: int) -> Problem:

@@ -12,7 +12,7 @@ from fitserve.evaluation.bands import show_value
 from fitserve.evaluation.plots.material import Material, need, short
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import choose_classes
-from fitserve.scoring.columns import Category, Column, Date
+from fitserve.scoring.columns import Category, Column, Date, Number, Word
 from fitserve.scoring.features import UNKNOWN_CODE, Codes
 from fitserve.scoring.trees import LEAF, Trees
 
@@ -73,7 +73,7 @@ def boundary(figure: Figure, material: Material) -> None:
     artifact = material.artifact
     columns = {place: artifact.features[place] for place in material.ranked_features()}
     numbers = [
-        p for p, one in columns.items() if not isinstance(one, Category) and one.low != one.high
+        p for p, one in columns.items() if isinstance(one, Number | Date) and one.low != one.high
     ]
     x, y = need(numbers[:2] if len(numbers) > 1 else None, "two features that are numbers")
     across, up = np.meshgrid(*(_values(columns[place], _GRID) for place in (x, y)))
@@ -158,6 +158,8 @@ def _decide(material: Material, rows: Array) -> Array:
 
 
 def _values(column: Column, count: int = 40) -> Array:
+    if isinstance(column, Word):
+        return np.zeros(0)
     if isinstance(column, Category):
         return np.arange(min(len(column.levels), _MOST_LEVELS), dtype=float)
     return (
@@ -182,7 +184,8 @@ def _label_ticks(axes: Axes, column: Column, values: Array) -> None:
 
 def _describe_split(material: Material, trees: Trees, codes: Codes, node: int) -> str:
     place, threshold = trees.feature[node], trees.threshold[node]
-    column = material.artifact.features[place]
+    member = material.artifact.targets[material.target].members[0]
+    column = member.describe(material.artifact.features)[place][1]
     if not isinstance(column, Category):
         test = (
             "has a value"
