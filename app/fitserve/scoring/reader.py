@@ -102,7 +102,7 @@ class Reader:
 
 
 def match_names(wanted: Sequence[str], given: Collection[str], source: str) -> list[str]:
-    """Return the given name for each wanted one: itself, or its only twin but for case and spaces."""
+    """Return the given name for each wanted one: itself, or its one twin in case and spaces."""
     taken = set(wanted)
     spare: dict[str, list[str]] = {}
     for name in given:
