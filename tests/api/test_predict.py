@@ -33,7 +33,9 @@ def test_values_are_read_as_people_send_them(spend):
     loose = {"income": " $61,000.00", "age": "40", "region": " WEST ", "spare": {"any": "thing"}}
 
     assert spend.predict([loose]) == spend.predict([ROW])
-    assert spend.predict_file("income;age;region\n61.000;40,0;west\n") == spend.predict([ROW])
+    european = spend.predict_file("income;age;region\n61.000;40,0;west\n")
+    assert european["predictions"] == spend.predict([ROW])["predictions"]
+    assert "decimal mark ','" in european["warnings"][0]
 
 
 def test_the_example_is_a_body_that_works(server, tier):

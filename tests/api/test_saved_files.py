@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from io import BytesIO, StringIO
 
 import numpy as np
+import polars as pl
 import pytest
 from pytest import approx
 from xlsxwriter import Workbook
@@ -133,13 +134,15 @@ EARLY = changed("day", lambda day: f"{day.day % 12 + 1:02}/{day:%m/%Y}")
     ("content", "cause"),
     [
         (text(EARLY), r"column 'day', '06/01/2024' .* `date_format`"),
-        (text([["", "", "EUR", "", "kg"], *ROWS]), "Line 2 .* row of units"),
+        ("d,y\n21-03-15,1\n22-12-01,2\n", "year first or last"),
+        ('weight,answers\n1.234,"1,2"\n2.125,"2,3"\n', "column 'weight'.*decimal="),
+        ("price;n\n1.200;3\n1.250;4\n", "column 'price'.*decimal="),
         (text([["", "", "-", "-", "-"], *ROWS]), "Line 2 .* row of units"),
         (text(header=HEADER[1:]), "Line 2 has 5 fields"),
         (workbook({"A": (0, [HEADER, *ROWS]), "B": (0, [HEADER, *ROWS])}), r"'A', 'B'.*\?sheet="),
         (workbook({"A": (0, [HEADER, *ROWS])})[:-50], "no workbook"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_is_ambiguous_is_refused_with_the_way_out(server, content, cause):
     assert re.search(cause, refusal(server.http.post("/datasets", content=content)))
@@ -180,7 +183,7 @@ def test_units_are_read_past_and_never_mixed(server):
     )
 
     assert kilos.predict([["4 kg"], [4]])["predictions"] == approx([8.5, 8.5])
-    assert percents.predict([["4%"], [4]])["predictions"] == approx([8.5, 8.5])
+    assert percents.predict([["4%"], [0.04]])["predictions"] == approx([8.5, 8.5])
     assert shares.predict([["4%"], [0.04]])["predictions"] == approx([8.5, 8.5])
     assert "not a number in kg" in refusal(kilos.ask([["4 lb"]]))
     assert "'7 lb' in row 30" in server.upload(lines(" kg") + "7 lb,1\n")["warnings"][0]
@@ -224,3 +227,82 @@ def test_a_short_last_row_of_a_large_file_is_refused(server):
     content = "a,b,c\n" + f'1.25,"a, b",{"x" * 100}\n' * 325_000 + "1.5,z\n"
 
     assert "Line 325002 has 2 fields" in refusal(server.http.post("/datasets", content=content))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "first_row"),
+    [
+        ("Report\nname,city\nAnn,Rome\nBo,Oslo\n", {}, {"name": "Ann", "city": "Rome"}),
+        (
+            "Customers,,\nname,city,plan\nAnn,Rome,a\n",
+            {},
+            {"name": "Ann", "city": "Rome", "plan": "a"},
+        ),
+        ("Sales\ncountry,2019,2020\nFR,1,2\nES,3,4\n", {}, {"country": "FR", "2019": 1, "2020": 2}),
+        ("name,city\r\r\nAnn,Rome\r\r\nBo,Oslo\r\r\n", {}, {"name": "Ann", "city": "Rome"}),
+        (",city\nAnn,Rome\nBo,Oslo\nCy,Bonn\n", {}, {"(column 1)": "Ann", "city": "Rome"}),
+        ("land,2019\nFR,few\nES,2\nIT,3\nUK,4\n", {}, {"land": "FR", "2019": None}),
+        ("a,b\nc,d\n1,2\n", {"header_line": 2}, {"c": 1, "d": 2}),
+        ("Preis, EUR;n\n1,5;2\n2,5;3\n", {}, {"Preis, EUR": 1.5, "n": 2}),
+        ("a b\n1  2.5\n3 4\n", {}, {"a": 1, "b": 2.5}),
+        ("unit price\n1\n3\n", {}, {"unit price": 1}),
+        ("sales;n\n1.200 €;3\n950 €;4\n", {}, {"sales": 1200, "n": 3}),
+        ('price,n\n"$1,200",3\n$950,4\n', {}, {"price": 1200, "n": 3}),
+        ('price\n"1,200"\n950\n"13,000"\n"2,500"\n', {}, {"price": 1200}),
+        ("rate\n5%\n0.07\n10%\n", {}, {"rate": 0.05}),
+        ("icd\n038.9\n250.00\n", {}, {"icd": "038.9"}),
+        ("month\n2020-03\n2020-04\n", {}, {"month": "2020-03-01T00:00:00"}),
+        ("end\n9999-12-31 23:59:59.9999999\n", {}, {"end": "9999-12-31T23:59:59"}),
+        (
+            workbook({"A": (0, [["a", "b"], [1.234, "1,5"]])}),
+            {"decimal": ","},
+            {"a": 1.234, "b": 1.5},
+        ),
+    ],
+    ids=range(18),
+)
+def test_the_first_row_is_read_as_it_was_meant(server, content, options, first_row):
+    dataset = server.upload(content, **options)
+
+    assert server.get(f"/datasets/{dataset['id']}/rows")["rows"][0] == first_row
+
+
+def test_a_real_row_called_total_stays(server):
+    assert server.upload("kind,flag\nPart,0\nPart,1\nPart,0\nTotal,1\n")["rows"] == 4
+
+
+def test_a_record_of_gaps_gets_its_answer_and_spare_columns_are_ignored(server):
+    version = train(server, "x,z,y\n1,0,2.5\n2,1,4.5\n3,0,6.5\n4,5,8.5\n")
+
+    expected = version.predict([[1, 1], [None, None]])["predictions"]
+    assert version.predict_file("x,z\n1,1\n,\n\n")["predictions"] == approx(expected)
+    assert version.predict_file("x,z,n,n\n1,1,a,b\n,,c,d\n")["predictions"] == approx(expected)
+    frame = pl.DataFrame({"x": [1, None], "z": [1, None], "spare": [[1], [2]]})
+    assert version.predict_file(frame.write_ipc_stream(None).getvalue())["predictions"] == approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    "labels", [["1.1", "1.10", "1.2"], ["1 star", "2 star", "3 star", "4 star"], ["$5", "$10"]]
+)
+def test_labels_that_look_like_numbers_keep_their_spelling(server, labels):
+    content = "x,y\n" + "".join(f"{n},{label}\n" for n, label in enumerate(labels)) * 5
+
+    version = server.train(
+        content, target="y", task="classification", algorithm="tree", validation=UNVALIDATED
+    )
+
+    assert sorted(version.details["classes"]) == sorted(labels)
+
+
+def test_a_level_is_the_same_as_text_a_date_or_a_float32(server):
+    content = "day,dose,y\n2020-01-01,0.1,1.5\n2020-01-02,0.1,2.5\n2020-01-01,0.3,4.5\n"
+    version = server.train(
+        content, target="y", algorithm="linear", types=dict.fromkeys(["day", "dose"], "category")
+    )
+
+    frame = pl.DataFrame({"day": [date(2020, 1, 2)], "dose": pl.Series([0.3], dtype=pl.Float32)})
+    assert version.predict_file(frame.write_ipc_stream(None).getvalue(), strict=True)[
+        "predictions"
+    ] == approx([5.5])

@@ -69,7 +69,9 @@ def test_every_example_works(example):
         return next(iter(part["examples"].values()))["value"]
 
     # In the page's order, but with the deletions last, as a reader would have them.
-    for method, path, operation in sorted(operations(example), key=lambda one: one[0] == "DELETE"):
+    for method, path, operation in sorted(
+        operations(example), key=lambda one: (one[0] == "DELETE") / len(one[1])
+    ):
         given = {
             one["name"]: shown(one)
             for one in operation.get("parameters", [])

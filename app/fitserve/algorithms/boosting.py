@@ -88,6 +88,10 @@ def fit(sample: Sample, features: Codes, params: BoostingParams, run: Run) -> Fi
 
 def _prepare_target(sample: Sample, params: BoostingParams) -> _Target:
     offset = np.zeros(len(sample)) if sample.offset is None else sample.offset
+    if (sample.classes or params.family not in (None, "gaussian")) and np.abs(offset).max() > 100:
+        raise FitFailed(
+            "The offset is too large for a log or log-odds. Take its log, or use `exposure`."
+        )
     if len(sample.classes) > 2:
         bias = np.log(sample.prior)
         return _Target("multiclass", Softmax(), sample.y, np.tile(bias, (len(sample), 1)), bias)
@@ -99,8 +103,6 @@ def _prepare_target(sample: Sample, params: BoostingParams) -> _Target:
         labels = (sample.y - offset - centre) / scale
         return _Target("l2", Mean(), labels, np.zeros(len(sample)), np.array([centre]), scale)
     mean = np.average(sample.y, weights=sample.weight)
-    if mean <= 0:
-        raise FitFailed("The target is 0 in every row of a training fold. Use fewer folds.")
     shift = -np.log(np.average(np.exp(offset), weights=sample.weight))
     bias = np.array([np.log(mean) + shift])
     return _Target(str(params.family), Mean("log"), sample.y / mean, offset + shift, bias)

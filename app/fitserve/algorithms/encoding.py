@@ -50,6 +50,8 @@ def encode_for_distances(sample: Sample, *, squash: bool) -> Design:
     blocks = [
         _indicators(*_pool_levels(sample, place, _MOST_DENSE_LEVELS), None)
         if isinstance(column, Category)
+        else _made_robust(numbers[place], sample.X[:, place])
+        if squash
         else numbers[place]
         for place, column in enumerate(sample.columns)
     ]
@@ -116,6 +118,19 @@ def _find_moments(X: Array, weight: Array, moments: Array) -> None:
                 shift = x - mean[place]
                 mean[place] += shift * weight[row] / total[place]
                 squares[place] += shift * weight[row] * (x - mean[place])
+
+
+def _made_robust(scaled: Scaled, values: Array) -> Scaled:
+    """Centre and scale by quantiles where a few wild values would flatten all the others."""
+    values = values[:: len(values) // 100_000 + 1]
+    if np.isnan(values).all():
+        return scaled
+    low, middle, high = np.nanquantile(values, [0.02, 0.5, 0.98]).tolist()
+    # Those quantiles of a normal distribution lie this many standard deviations apart.
+    scale = (high - low) / 4.1
+    return (
+        Scaled(middle, middle, scale, scaled.marks_gaps) if 0 < scale < scaled.scale / 2 else scaled
+    )
 
 
 def _entries(sample: Sample, place: int) -> Array:

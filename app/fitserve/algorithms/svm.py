@@ -20,6 +20,7 @@ from fitserve.scoring.arrays import Array
 from fitserve.scoring.features import Design
 from fitserve.scoring.links import Binary, Link, Mean, OneVsRest
 
+_RARE = 0.15
 _TUNING_ROWS = 3000
 _CALIBRATION_ROWS = 100_000
 # The search steps by factors of 4 from C = 1 and the usual gamma, within these bounds.
@@ -41,6 +42,9 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
     else:
         centre, scale = mean_and_scale(sample.y, sample.weight)
         Y = (sample.y[:, None] - centre) / scale
+    # Against a rare class, a plain hinge hardly ranks the rows. Calibration undoes the balance.
+    is_lopsided = len(sample.classes) == 2 and sample.prior.min() < _RARE
+    stress = weight / (2 * sample.prior[sample.y]) if is_lopsided else weight
     usual_gamma = 1 / max(Z[:: len(Z) // _CALIBRATION_ROWS + 1].var(axis=0).sum(), 1e-6)
 
     def settings(steps: _Steps) -> SvmParams:
@@ -54,12 +58,12 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
     def held_out(splits: list[Split], chosen: SvmParams) -> tuple[Array, Array]:
         """Return rows, and their margins from machines that never saw them."""
         margins = [
-            fit_machines(Z[train], Y[train], weight[train], chosen, run).scorer.score(Z[test])
+            fit_machines(Z[train], Y[train], stress[train], chosen, run).scorer.score(Z[test])
             for train, test in splits
         ]
         return np.concatenate([test for _, test in splits]), np.concatenate(margins)
 
-    folds = 3 if len(sample) < 1000 else 1
+    folds = 3 if len(sample) < 1000 or is_lopsided else 1
     trials = inner_splits(sample, run.seed, folds=folds, fraction=1 / 3, most_rows=_TUNING_ROWS)
 
     @cache
@@ -78,7 +82,7 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
     chosen = settings(steps)
     run.report(0.3)
 
-    machines = fit_machines(Z, Y, weight, chosen, run.part(0.3, 0.7))
+    machines = fit_machines(Z, Y, stress, chosen, run.part(0.3, 0.7))
     link: Link = Mean()
     slope, shift = np.array([scale]), np.array([centre])
     if sample.classes:

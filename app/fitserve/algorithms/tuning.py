@@ -39,7 +39,7 @@ def inner_splits(
             is_absent = np.bincount(sample.y[train], minlength=len(sample.classes)) == 0
             train = np.union1d(train, np.flatnonzero(is_absent[sample.y]))
             test = test[~is_absent[sample.y[test]]]
-        if len(test) and len(train) > 1:
+        if len(test) and np.ptp(sample.y[train]) > 0:
             splits.append((train, test))
     return splits
 

@@ -86,7 +86,7 @@ def get_report(
     if len(subject.details.classes or ()) != 2:
         raise InvalidRequest("`threshold` and `costs` need a version with two classes.")
     fresh = subject.evidence.held_out[0].report(subject.details.classes, decision, None)
-    kept = ("model", "version", "validation", "importance", "actual_vs_expected")
+    kept = ("model", "version", "validation", "importance", "actual_vs_expected", "baseline")
     fresh.warnings = list(
         dict.fromkeys(fresh.warnings + [w for w in report.warnings if not w.startswith("`")])
     )

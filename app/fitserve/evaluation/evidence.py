@@ -35,7 +35,7 @@ class Evidence:
     def dump(self) -> bytes:
         arrays = {"seen": self.seen}
         for target, scored in self.held_out.items():
-            own = vars(scored) | vars(scored.weighting)
+            own = vars(scored) | vars(scored.weighting) | {"offset": None}
             arrays |= {
                 f"{target}.{name}": a for name, a in own.items() if isinstance(a, np.ndarray)
             }

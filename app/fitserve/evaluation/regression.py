@@ -16,13 +16,19 @@ def regression_report(
     figures: Figures,
     *,
     exposure: Array | None = None,
+    size: Array | None = None,
+    naive: Array | None = None,
     distribution: Distribution | None = None,
 ) -> RegressionReport:
-    """Score predictions. With `exposure`, the baseline is one rate for all rows."""
+    """Score predictions, against `naive` ones or else one rate for each unit of exposure.
+
+    Lift is for each unit of `size`.
+    """
     weighting = figures.weighting
     mean = weighting.mean
     scale = np.ones(len(actual)) if exposure is None else exposure
-    naive = scale * (mean(actual) / mean(scale))
+    size = scale if size is None else size
+    naive = scale * (mean(actual) / mean(scale)) if naive is None else naive
     squares, naive_squares = (actual - predicted) ** 2, (actual - naive) ** 2
 
     figures.add_loss("mse", squares, mean(naive_squares))
@@ -49,5 +55,5 @@ def regression_report(
         )
         figures.add_loss("deviance", own.clip(0), mean(base))
     report = RegressionReport(**figures.fields())
-    add_lift(report, actual / scale, predicted / scale, weighting.weights * scale)
+    add_lift(report, actual / size, predicted / size, weighting.weights * size)
     return report

@@ -13,13 +13,15 @@ _MOST_ROWS = 20_000
 _MOST_VALUES = 2_000_000
 # A feature gives the target away if neighbours along it differ this little, against chance.
 _TELLING = 0.02
+# Of two outcomes, this lets one row in sixty be the wrong way round.
+_TELLING_OF_TWO = 0.07
 
 
 def warn_if_near_perfect(report: AnyReport) -> list[str]:
     if isinstance(report, ClassificationReport):
         is_perfect = (report.auc or 0) >= 0.999 and report.accuracy >= 0.995
     else:
-        is_perfect = (report.r2 or 0) >= 0.995
+        is_perfect = report.mse is not None and report.mse <= 0.005 * (report.baseline["mse"] or 0)
     return [
         "The validation score is near-perfect, which is suspicious. Check for a leak: features "
         "that derive from the target, or repeated rows."
@@ -48,7 +50,8 @@ def find_leaks(
             expected, unavoidable = chance[view]
             steps = np.diff(values[order])
             unrest = steps @ steps if values.dtype == float else np.count_nonzero(steps)
-            if expected >= 10 + 5 * unavoidable and unrest <= unavoidable + _TELLING * expected:
+            telling = _TELLING_OF_TWO if unavoidable == 1 else _TELLING
+            if expected >= 6 + 2 * unavoidable and unrest <= unavoidable + telling * expected:
                 found[view][column.name] = None
                 break
     claims = {"whole": "gives away the target", "zeros": "tells zero from non-zero in the target"}

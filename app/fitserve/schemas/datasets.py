@@ -26,6 +26,8 @@ class ReadOptions(Request):
         None, pattern=r"^([^%]|%[aAbBdfHIjmMpSyYzZ%])+$", max_length=100
     )
     """How dates are written, such as `%d/%m/%Y`, where the file leaves it ambiguous."""
+    header_line: int | None = Field(None, ge=1, le=10_000)
+    """The line of the header, where the wrong one was taken."""
     sheet: str | None = Field(None, max_length=100)
     """The name of a workbook's sheet, where several hold tables."""
 

@@ -59,6 +59,7 @@ class FitStatistics(Answer):
     deviance: float | None
     null_deviance: float | None
     df_residual: float
+    pearson_chi2: float | None
     dispersion: float | None
     """Pearson's estimate, or 1 where the family fixes it."""
     log_likelihood: float | None

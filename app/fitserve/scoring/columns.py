@@ -65,12 +65,20 @@ class Number(Part):
         if quantity is None:
             raise ValueError("a number")
         number, unit = quantity
-        if unit in ("", self.unit) or (not self.unit and is_sign(unit) and unit != "%"):
+        if "%" in (unit, self.unit):
+            return self._read_share(number, unit)
+        if unit in ("", self.unit) or (not self.unit and is_sign(unit)):
             return number
-        if unit == "%" and not self.unit and self.low is not None and self.high is not None:
-            # Training had no percent signs. Its range tells shares from percentages.
-            return number / 100 if max(-self.low, self.high) <= 1 else number
         raise ValueError(f"a number in {self.unit}" if self.unit else "a number without a unit")
+
+    def _read_share(self, number: float, unit: str) -> float:
+        """12% is 0.12, as in a spreadsheet, unless training counted in points without the sign."""
+        size = 0 if self.unit else max(abs(self.low or 0), abs(self.high or 0))
+        if unit == "%" and self.unit in ("", "%") and size <= 2:
+            return float(Decimal(repr(number)).scaleb(-2))
+        if (unit == "%" and size >= 10) or (not unit and abs(number) <= 1):
+            return number
+        raise ValueError("a number on this column's scale: it may be a share or a percentage")
 
 
 class Date(Part):
@@ -164,6 +172,8 @@ def _meanings(text: str) -> Iterator[Hashable]:
     if _PLAIN_NUMBER.fullmatch(text):
         # Exactly, since long codes differ only past a float's last digit.
         yield Decimal(text)
+    elif len(moments := parse_date(text)) == 1:
+        yield "date", *moments
 
 
 def _truth(text: str) -> bool | None:

@@ -20,12 +20,16 @@ _FORMS = [
         (r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", (0, 1, 2)),
         (r"(\d\d?)\. ?(\d\d?)\. ?(\d{4})", (2, 1, 0)),
         (rf"(\d\d?)[-/](\d\d?)[-/]{_YEAR}", None),
+        (r"(\d{4})-(\d\d)()", (0, 1, 2)),
+        (rf"(){_NAME}[- ](\d{{4}})", (2, 1, 0)),
         (r"(\d\d)\.(\d\d)\.(\d\d)", (2, 1, 0)),
         (rf"(?:[a-z]{{3,9}},? )?{_DAY}\.?[-/ ]?{_NAME}[-/, ]{{0,2}}{_YEAR}", (2, 1, 0)),
         (rf"(?:[a-z]{{3,9}},? )?{_NAME}[-/ ]{_DAY}[-/, ]{{1,2}}{_YEAR}", (2, 0, 1)),
     )
 ]
 _ORDERS = {DAY_FIRST: [(2, 1, 0)], MONTH_FIRST: [(2, 0, 1)]}
+# The first and last seconds of the years 1 to 9999.
+EARLIEST, LATEST = -62_135_596_800, 253_402_300_799
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -52,7 +56,7 @@ def parse_date(text: str, style: str = ISO) -> set[float]:
 
 
 def to_moment(seconds: float) -> datetime:
-    return _EPOCH + timedelta(seconds=seconds)
+    return _EPOCH + timedelta(seconds=min(max(seconds, EARLIEST), LATEST))
 
 
 def _seconds(year: str, month: str, day: str, time: tuple[str, ...]) -> float | None:
@@ -66,8 +70,8 @@ def _seconds(year: str, month: str, day: str, time: tuple[str, ...]) -> float | 
     whole, _, fraction = second.replace(",", ".").partition(".")
     try:
         parts = hours, int(minute or 0), int(whole or 0), int(fraction[:6].ljust(6, "0"))
-        moment = datetime(years, months, int(day), *parts, tzinfo=UTC)
+        moment = datetime(years, months, int(day or 1), *parts, tzinfo=UTC)
         zone = timedelta(hours=int(zone_hours or 0), minutes=int(zone_minutes or 0))
-        return (moment + zone if sign == "-" else moment - zone).timestamp()
+        return min((moment + zone if sign == "-" else moment - zone).timestamp(), LATEST)
     except (ValueError, OverflowError):
         return None

@@ -44,7 +44,7 @@ class Design(Part):
 
     blocks: list[Scaled | Indicators]
     squash: bool = False
-    """Whether numbers pass through asinh, which tames long tails."""
+    """Whether numbers are held within 12 scales and pass through asinh, which tames long tails."""
     products: list[tuple[int, int]] = []
     """Further columns, each the product of two earlier ones: powers and interactions."""
 
@@ -152,7 +152,7 @@ def _expand(
                     if width == 2:
                         Z[row, start + 1] = 1.0
                 z = (x - scaling[place, 1]) / scaling[place, 2]
-                Z[row, start] = np.arcsinh(z) if squash else z
+                Z[row, start] = np.arcsinh(min(max(z, -12.0), 12.0)) if squash else z
                 continue
             slot = UNKNOWN_SLOT
             if not x < 0:

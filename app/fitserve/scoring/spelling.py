@@ -4,6 +4,8 @@ import math
 import re
 from unicodedata import normalize
 
+import numpy as np
+
 GAP_MARKERS = frozenset(
     {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "none", "nil", "missing"}
     | {"?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", r"\n"}
@@ -13,9 +15,10 @@ TRUTH = {"true": True, "yes": True, "y": True, "t": True}
 TRUTH |= {"false": False, "no": False, "n": False, "f": False}
 
 _SIGNS = "$€£¥₹₩₽₺%"
-# A unit is a sign, a currency's code, or a short word that a space sets apart.
-_BEFORE = rf"[{_SIGNS}]|[A-Z]{{1,2}}\$|[A-Z]{{3}}(?= )"
-_AFTER = rf" ?[{_SIGNS}]| [^\d\s.,+-][^\s]{{0,9}}"
+_CURRENCIES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
+# A unit is a sign, a currency's code, or a short word, but not the ending of an ordinal.
+_BEFORE = rf"[{_SIGNS}]|[A-Z]{{1,2}}\$|{_CURRENCIES}"
+_AFTER = rf" ?[{_SIGNS}]| [^\d\s.,+-][^\s]{{0,9}}|(?!st|nd|rd|th)[a-z]{{2,4}}"
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -30,6 +33,11 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _PLAIN = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+_PLAIN |= {
+    ord(space): ord(" ") for space in "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+}
+# Full-width forms. Unicode's own folding would also read a squared 10 as 102.
+_PLAIN |= {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}
 _BARE = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _IS_NEGATIVE = {"": False, "+": False, "-": True, "()": True}
 _LONGEST_NUMBER = 400
@@ -42,7 +50,7 @@ def is_gap(text: str) -> bool:
 def parse_quantity(text: str, decimal: str) -> tuple[float, str] | None:
     """Read a finite number and its unit, with thousands apart and a minus in any usual place."""
     if not text.isascii():
-        text = normalize("NFKC", text).translate(_PLAIN)
+        text = text.translate(_PLAIN)
     if len(text) > _LONGEST_NUMBER or not (match := _NUMBERS[decimal].fullmatch(text)):
         return None
     lead, before, inner, digits, close, after, trail = match.groups("")
@@ -70,6 +78,11 @@ def spell(value: object) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
+    if isinstance(value, float) and 1e-30 < abs(value) < 1e30:
+        # A float32's 0.1 arrives as 0.10000000149011612.
+        single, short = np.float32(value), f"{value:.7g}"
+        if float(single) == value and np.float32(short) == single and len(repr(value)) > 15:
+            return repr(float(short))
     return str(value).strip().strip("\0")
 
 

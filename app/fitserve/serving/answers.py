@@ -38,6 +38,10 @@ def answer(
     if options.explain:
         each = [_explain(artifact, X, place, explained) for place in range(len(artifact.targets))]
         fields["explanations"] = each[0] if len(each) == 1 else list(zip(*each, strict=True))
+        if artifact.exposure and not X[:, -1].all():
+            warnings.append(
+                "An exposure of 0 has no log, so an explanation of such a row may be null."
+            )
     fields["warnings"] = warnings
     return fields
 
@@ -55,7 +59,9 @@ def _add_numbers(
     if options.interval:
         features = X[:, : len(artifact.features)]
         intervals = [
-            _conformal(target).intervals(features, own, options.interval)
+            _conformal(target).intervals(
+                features, own, options.interval, X[:, -1] if artifact.exposure else None
+            )
             for target, own in zip(artifact.targets, numbers.T, strict=True)
         ]
         fields["intervals"] = np.ascontiguousarray(
@@ -128,7 +134,13 @@ def _conformal(target: Target) -> Conformal:
 def _check_explanation_size(artifact: Artifact, n_rows: int) -> None:
     width = len(artifact.reader.names) * len(artifact.targets)
     most = max(
-        1, int(min(_EXPLANATION_BUDGET / explanation_cost(artifact), _MOST_CONTRIBUTIONS / width))
+        1,
+        int(
+            min(
+                _EXPLANATION_BUDGET / max(1, explanation_cost(artifact)),
+                _MOST_CONTRIBUTIONS / width,
+            )
+        ),
     )
     if n_rows > most:
         raise TooLarge(f"This version explains up to {most:,} rows in one request. Send fewer.")
@@ -140,7 +152,8 @@ def _explain(
     found = explain(artifact, X, target, classes)
     starts = [span.start for span in artifact.reader.spans.values()]
     contributions = np.add.reduceat(found.contributions, starts, axis=1)
-    bases = found.scores - found.contributions.sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        bases = found.scores - found.contributions.sum(axis=1)
     labels = [None] * len(X) if classes is None else [(artifact.classes or [])[k] for k in classes]
     return [
         {

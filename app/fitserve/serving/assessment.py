@@ -22,6 +22,7 @@ from fitserve.scoring.reader import Reader, match_names
 from fitserve.serving.versions import Served
 from fitserve.tables.reading import read_matrix
 from fitserve.tables.stored import StoredTable
+from fitserve.training.plan import has_precision_weights
 from fitserve.training.rows import Layout, usable_rows
 
 Source = StoredTable | list[dict[str, Any]]
@@ -77,7 +78,9 @@ def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:
             f"That is over {_MOST_PROBABILITIES:,} probabilities to score. Send fewer rows."
         )
     answers = artifact.predict(X)
-    is_precision = details.request.get("weight_type") == "precision"
+    is_precision = has_precision_weights(
+        details.request.get("weight_type"), details.task, details.params.get("family")
+    )
     weighting = Weighting(weight, np.arange(len(X)) if is_precision else None)
 
     reports, figures = {}, {}
@@ -90,6 +93,8 @@ def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:
             answers if artifact.classes else answers[own, place, None],
             weighting.take(own),
             X[own, -1] if artifact.exposure else None,
+            X[own, len(artifact.features)] if artifact.offset else None,
+            target.members[0].link,
         )
         name = target.column.name
         figures[name] = Figures(scored.weighting)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,44 +10,47 @@ import numpy as np
 import polars as pl
 
 from fitserve.errors import InvalidTable, quote
-from fitserve.scoring.columns import Number
-from fitserve.scoring.spelling import GAP_MARKERS, fold
+from fitserve.scoring.spelling import GAP_MARKERS
 from fitserve.settings import MIB
-from fitserve.tables.header import Head, find_head, read_records
-from fitserve.tables.raw import LARGE_BYTES, RawTable, check_names, settle
-from fitserve.tables.reading import read_series
+from fitserve.tables.header import Head, read_records
+from fitserve.tables.raw import LARGE_BYTES, RawTable, check_width, settle
 
-_DECIMAL = re.compile(r"-?\d*\.\d+([eE][+-]?\d+)?|-?\d+")
+_DECIMAL = re.compile(r"(?!0\d)-?(\d*\.\d+([eE][+-]?\d+)?|\d+)")
 # With a point before exactly three digits, a column might be counting thousands.
 _SURELY_DECIMAL = re.compile(r"-?(0?\.\d+|\d+\.(\d\d?|\d{4,}))([eE][+-]?\d+)?")
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale?|somme):?")
+_MANY_COLUMNS = 200
 
 
 def read_delimited(
-    path: Path, separator: str | None, max_columns: int, scratch: Path, *, spelt: bool
+    path: Path, head: Head, max_columns: int, scratch: Path, *, spelt: bool
 ) -> RawTable:
     """Read a UTF-8 file. Unless `spelt`, a large file's plain decimals are parsed on the way."""
-    head = find_head(path, separator)
     names = [name or f"(column {place})" for place, name in enumerate(head.names, 1)]
-    check_names(names, max_columns)
+    check_width(len(names), max_columns)
     spill = scratch.with_name("table") if path.stat().st_size > LARGE_BYTES else None
     frame = None
-    if spill and not spelt:
+    if (spill or len(names) > _MANY_COLUMNS) and not spelt:
         frame = _scan(path, head, spill, _find_decimals(head))
     if frame is None:
         frame = _scan(path, head, spill, set())
     if frame is None:
         # Polars takes strict CSV alone, and names no line for a fault. Python's reader does.
         _rewrite(path, head, scratch.with_name("strict"))
-        frame = settle(_open(scratch.with_name("strict"), replace(head, end=0), set()), spill)
+        strict = _open(scratch.with_name("strict"), replace(head, end=0), set())
+        frame = settle(strict, spill)
 
     keys = {name: str(place) for place, name in enumerate(names)}
-    table = _drop_empty_rows(RawTable(frame, keys, has_types=False, notes=list(head.notes)))
+    faults = {
+        name: f"The header repeats {quote(name)}. Give each column its own name."
+        for name, count in Counter(names).items()
+        if count > 1
+    }
+    table = RawTable(frame, keys, head.separator, list(head.notes), faults)
     unnamed = [name for name, given in zip(names, head.names, strict=True) if not given]
     for name, series in table.columns(unnamed).items():
         if not series.str.strip_chars().replace("", None).count():
             del keys[name]
-    return _drop_totals(table)
+    return table
 
 
 def _find_decimals(head: Head) -> set[int]:
@@ -101,8 +105,8 @@ def _scan(path: Path, head: Head, spill: Path | None, decimals: set[int]) -> pl.
     if not gaps:
         return frame
     inside = pl.col(pl.String).str.count_matches(head.separator, literal=True).cast(pl.Int64).sum()
-    blank_lines = max(0, end[len(end.rstrip(b"\r\n")) :].count(b"\n") - 1)
-    expected = (rows - blank_lines) * (len(head.names) - 1)
+    rows = max(0, rows - max(0, end[len(end.rstrip(b"\r\n")) :].count(b"\n") - 1))
+    expected = rows * (len(head.names) - 1)
     expected += sum(series.item() for series in frame.select(inside).collect())
     with path.open("rb") as file:
         for _ in range(head.end):
@@ -112,7 +116,7 @@ def _scan(path: Path, head: Head, spill: Path | None, decimals: set[int]) -> pl.
             np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(head.separator))
             for chunk in chunks
         )
-    return frame if found == expected else None
+    return frame.head(rows) if found == expected else None
 
 
 def _rewrite(path: Path, head: Head, target: Path) -> None:
@@ -122,6 +126,9 @@ def _rewrite(path: Path, head: Head, target: Path) -> None:
         writer = csv.writer(file, delimiter=head.separator, lineterminator="\n")
         for line, fields in read_records(path, head.separator, head.end + 1, blanks=True):
             if not any(map(str.strip, fields)):
+                # A blank line is no record, unless the records have only one field.
+                if len(fields) < 2 <= width:
+                    continue
                 fields = [""] * width
             if len(fields) < named or any(map(str.strip, fields[width:])):
                 raise InvalidTable(
@@ -130,46 +137,3 @@ def _rewrite(path: Path, head: Head, target: Path) -> None:
                     f"{quote(head.separator)}."
                 )
             writer.writerow((fields + [""] * (width - len(fields)))[:width])
-
-
-def _drop_empty_rows(table: RawTable) -> RawTable:
-    """Drop the rows that have no value at all. In a lone column, those before the last are gaps."""
-    is_empty = [
-        pl.col(key).str.strip_chars().fill_null("") == ""
-        if dtype == pl.String
-        else pl.col(key).is_null()
-        for key, dtype in table.frame.collect_schema().items()
-    ]
-    numbered = table.frame.with_row_index("row")
-    if numbered.filter(is_empty[0]).select("row").head(1).collect().is_empty():
-        return table
-    empty = numbered.filter(pl.all_horizontal(is_empty)).select("row").collect().to_series()
-    trailing = (empty.reverse() == table.rows - 1 - pl.int_range(len(empty), eager=True)).sum()
-    frame, inner = table.frame.head(table.rows - int(trailing)), len(empty) - trailing
-    if not inner or len(is_empty) == 1:
-        return replace(table, frame=frame)
-    table.notes.append(f"{inner:,} empty rows were left out.")
-    return replace(
-        table,
-        frame=frame.with_row_index("row").filter(~pl.col("row").is_in(empty.implode())).drop("row"),
-    )
-
-
-def _drop_totals(table: RawTable) -> RawTable:
-    """Drop a last row that is labelled as a total, and is the sum of a column above it."""
-    if table.rows < 3:
-        return table
-    last = table.frame.slice(table.rows - 1).collect().row(0)
-    if not any(isinstance(value, str) and _TOTAL.fullmatch(fold(value)) for value in last):
-        return table
-    for columns in table.in_groups():
-        for series in columns.values():
-            for decimal in ".,":
-                *values, total = (
-                    read_series(part, Number("", decimal, True))[0]
-                    for part in (series[:-1], series[-1:])
-                )
-                if total[0] and np.isclose(np.nansum(values), total[0], rtol=1e-3, atol=0):
-                    table.notes.append("The last row holds totals, and was left out.")
-                    return replace(table, frame=table.frame.head(table.rows - 1))
-    return table

@@ -17,7 +17,9 @@ from fitserve.errors import InvalidTable, TooLarge
 from fitserve.schemas.datasets import Format, ReadOptions
 from fitserve.settings import MIB, Settings
 from fitserve.tables.delimited import read_delimited
+from fitserve.tables.header import find_head
 from fitserve.tables.raw import RawTable, from_frame, from_records
+from fitserve.tables.tidying import drop_empty_rows, drop_totals
 from fitserve.tables.workbook import write_sheet
 
 GZIP = b"\x1f\x8b"
@@ -33,9 +35,18 @@ _JSON_LINES = re.compile(r'\s*\{\s*"')
 
 @contextmanager
 def open_table(
-    path: Path, options: ReadOptions, settings: Settings, *, max_bytes: int, spelt: bool
+    path: Path,
+    options: ReadOptions,
+    settings: Settings,
+    *,
+    max_bytes: int,
+    spelt: bool,
+    wanted: int = 0,
 ) -> Iterator[RawTable]:
-    """Open a table of at least one row. With `spelt`, CSV's numbers are all left as text."""
+    """Open a table of at least one row. With `spelt`, CSV's numbers are all left as text.
+
+    A file of just the `wanted` number of columns keeps its empty rows: they are records of gaps.
+    """
     with settings.scratch_file() as scratch:
         if first_bytes(path).startswith(GZIP):
             path = _unpack(path, scratch.with_name("unpacked"), max_bytes)
@@ -47,11 +58,14 @@ def open_table(
                 table = from_frame(_scan_binary(path, form, max_bytes), settings.max_columns)
             elif form == "xlsx":
                 notes = write_sheet(path, options.sheet, scratch, max_bytes)
-                table = read_delimited(scratch, ",", settings.max_columns, scratch, spelt=spelt)
+                head = find_head(scratch, ",", options.header_line)
+                table = read_delimited(scratch, head, settings.max_columns, scratch, spelt=spelt)
                 table.notes.extend(notes)
             else:
                 path = _as_utf8(path, options.encoding, scratch)
                 table = _read_text(path, options, settings.max_columns, scratch, spelt=spelt)
+            if table.separator:
+                table = drop_totals(drop_empty_rows(table, keep=len(table.keys) <= wanted))
             if not table.rows:
                 raise InvalidTable(
                     "The table has no rows. With curl, send a file by `--data-binary @FILE` or "
@@ -129,7 +143,9 @@ def _read_text(
     )
     if form in ("csv", "tsv"):
         separator = options.separator or ("\t" if form == "tsv" else None)
-        return read_delimited(path, separator, max_columns, scratch, spelt=spelt)
+        return read_delimited(
+            path, find_head(path, separator, options.header_line), max_columns, scratch, spelt=spelt
+        )
     with path.open(encoding="utf-8-sig") as file:
         if form == "jsonl":
             records = [_parse_json(line, at) for at, line in enumerate(file, 1) if line.strip()]

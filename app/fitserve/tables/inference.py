@@ -7,8 +7,8 @@ import polars as pl
 
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.columns import Date, Number
-from fitserve.scoring.spelling import GAP_MARKERS
-from fitserve.tables.levels import as_levels
+from fitserve.scoring.spelling import GAP_MARKERS, is_sign, parse_quantity
+from fitserve.tables.levels import as_enum, as_levels, count_distinct
 from fitserve.tables.reading import read_series
 from fitserve.tables.styles import Styles, sample_of
 
@@ -17,7 +17,7 @@ _MOSTLY = 0.75
 # ...unless it has so few distinct values that they make sense as levels: 0, 1, "2+".
 _FEW_LEVELS = 12
 _LARGEST_EXACT = 2**53
-_CODE = r"^\s*(0[0-9]+|[0-9]{17,})\s*$"
+_CODE = r"^\s*(0[0-9]+(\.[0-9]+)?|\+[0-9]{9,}|[0-9]{17,}|9[0-9]{15})\s*$"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Typed:
 
 def infer_type(name: str, series: pl.Series, styles: Styles) -> Typed:
     if series.dtype.is_integer():
-        is_code = (series.cast(pl.Float64).abs() >= 1e16).any()
+        is_code = (series.cast(pl.Float64).abs() >= _LARGEST_EXACT).any()
         return Typed(series.cast(pl.String if is_code else pl.Int64))
     if series.dtype.is_float():
         if series.is_finite().all() and not (series == series.round()).all():
@@ -46,14 +46,17 @@ def infer_type(name: str, series: pl.Series, styles: Styles) -> Typed:
         return Typed(whole)
     sample = sample_of(series)
     if date := styles.date(name, series, sample):
-        seconds, failed = read_series(series, date)
+        is_repetitive = count_distinct(series.head(100_000)) < len(series) / 100
+        seconds, failed = read_series(as_enum(series) if is_repetitive else series, date)
         if _is_mostly_read(series, seconds, failed):
             microseconds = pl.Series(np.round(seconds * 1e6), nan_to_null=True).cast(pl.Int64)
             return Typed(microseconds.cast(pl.Datetime("us")), date, failed)
     if number := styles.number(name, series, sample):
         values, failed = read_series(series, number)
         numbers = _numbers(values)
-        is_code = not (values % 1 > 0).any() and series.str.contains(_CODE).any()
+        # Among measurements, one value such as 05 is a slip of the pen.
+        codes = series.str.contains(_CODE).sum()
+        is_code = codes > (0.01 * len(series) if (values % 1 > 0).any() else 0)
         if _is_mostly_read(series, values, failed) and not is_code:
             return Typed(numbers, number, failed)
     levels, respelt = as_levels(series)
@@ -61,7 +64,9 @@ def infer_type(name: str, series: pl.Series, styles: Styles) -> Typed:
         words = {level.casefold() for level in levels.drop_nulls().unique()} - GAP_MARKERS
         if words and words <= {"true", "false"}:
             truth = {"true": True, "false": False}
-            return Typed(levels.str.to_lowercase().replace_strict(truth, default=None))
+            return Typed(
+                levels.cast(pl.String).str.to_lowercase().replace_strict(truth, default=None)
+            )
     return Typed(levels, respelt=respelt)
 
 
@@ -79,10 +84,14 @@ def _is_mostly_read(series: pl.Series, values: Array, failed: Array) -> bool:
     read = int(np.count_nonzero(~np.isnan(values)))
     if len(failed) <= 0.01 * read:
         return True
-    is_mostly = read >= _MOSTLY * (read + len(failed))
-    return is_mostly and (
-        series.gather(failed).is_unique().all() or series.n_unique() > _FEW_LEVELS
-    )
+    others = series.gather(failed)
+    is_varied = series.n_unique() - others.n_unique() > _FEW_LEVELS
+    if read >= _MOSTLY * (read + len(failed)):
+        return is_varied or others.is_unique().all()
+    # Many numbers beside a word such as "unknown", or beside another currency, are no levels.
+    amounts = (parse_quantity(text, ".") for text in sample_of(others))
+    is_money = all(amount and is_sign(amount[1]) for amount in amounts)
+    return is_varied and (is_money or others.n_unique() <= 3)
 
 
 def _numbers(values: Array) -> pl.Series:

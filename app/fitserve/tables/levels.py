@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 from unicodedata import normalize
 
+import numpy as np
 import polars as pl
 
 from fitserve.scoring.spelling import TRUTH, fold_level, spell
@@ -19,10 +20,11 @@ def as_levels(series: pl.Series) -> tuple[pl.Series, dict[str, str]]:
         distinct = series.drop_nulls().unique()
         spellings = pl.Series([spell(raw_value(value)) for value in distinct], dtype=pl.String)
         return series.replace_strict(distinct, spellings, default=None, return_dtype=pl.String), {}
-    if count_distinct(series) > _MOST_LEVELS_COMPARED:
+    if count_distinct(series.head(10 * _MOST_LEVELS_COMPARED)) > _MOST_LEVELS_COMPARED:
         return series.str.strip_chars().str.strip_chars("\0").replace("", None), {}
+    coded = as_enum(series)
     spellings_of: dict[str, list[str]] = {}
-    for text, _ in count_levels(series):
+    for text, _ in count_levels(coded):
         spellings_of.setdefault(fold_level(spell(text)), []).append(text)
     is_truth = all(folded in TRUTH or not folded for folded in spellings_of)
     changes: dict[str, str | None] = {}
@@ -37,7 +39,18 @@ def as_levels(series: pl.Series) -> tuple[pl.Series, dict[str, str]]:
                 changes[text] = level or None
             if level != own:
                 merged[own] = level
-    return series.replace(changes) if changes else series, merged
+    return series.replace(changes) if changes else coded, merged
+
+
+def as_enum(series: pl.Series) -> pl.Series:
+    """Return text as codes into its sorted values, which are far quicker to count and to read."""
+    if isinstance(series.dtype, pl.Enum):
+        return series
+    # Most columns show all their values early, which saves a pass.
+    early = series.cast(pl.Enum(series.head(100_000).drop_nulls().unique().sort()), strict=False)
+    if early.null_count() == series.null_count():
+        return early
+    return series.cast(pl.Enum(series.drop_nulls().unique().sort()))
 
 
 def count_distinct(series: pl.Series) -> int:
@@ -48,7 +61,12 @@ def count_distinct(series: pl.Series) -> int:
 
 def count_levels(series: pl.Series, most: int | None = None) -> Iterator[tuple[Any, int]]:
     """Yield each value and its count, the commonest first."""
-    counts = series.drop_nulls().alias("level").value_counts()
+    if isinstance(series.dtype, pl.Enum):
+        levels = series.dtype.categories
+        tally = np.bincount(series.to_physical().drop_nulls().to_numpy(), minlength=len(levels))
+        counts = pl.DataFrame({"level": levels, "count": tally})
+    else:
+        counts = series.drop_nulls().alias("level").value_counts()
     return counts.sort(["count", "level"], descending=[True, False])[:most].iter_rows()
 
 

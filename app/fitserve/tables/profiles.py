@@ -8,6 +8,7 @@ import polars as pl
 
 from fitserve.errors import quote
 from fitserve.schemas.datasets import ColumnProfile, Histogram, LevelCount, StrayValue
+from fitserve.scoring.arrays import Array, kernel, reads, writes
 from fitserve.scoring.columns import Date, Number, split_words
 from fitserve.scoring.dates import to_moment
 from fitserve.tables.inference import Typed
@@ -111,13 +112,21 @@ def _histogram(present: pl.Series) -> Histogram:
         bins, high = int(high - low) + 1, high + 1
     shares = np.linspace(0, 1, bins + 1)
     width = max(high / bins - low / bins, 1e-300)
-    index = (present / width - low / width).clip(0, bins - 1).fill_nan(0).cast(pl.UInt8)
-    counts = np.bincount(index.to_numpy(), minlength=bins)
+    counts = np.zeros(bins, dtype=np.int64)
+    for chunk in present.get_chunks():
+        _count_in_bins(chunk.cast(pl.Float64).to_numpy(), low / width, width, counts)
     return Histogram(edges=(low * (1 - shares) + high * shares).tolist(), counts=counts.tolist())
 
 
+@kernel(reads("float64"), "float64", "float64", writes("int64"))
+def _count_in_bins(values: Array, first: float, width: float, counts: Array) -> None:
+    for value in values:
+        place = value / width - first
+        counts[int(min(place, len(counts) - 1)) if place > 0 else 0] += 1
+
+
 def _describe_levels(present: pl.Series, distinct: int) -> dict[str, Any]:
-    if present.dtype == pl.String and distinct > max(40, len(present) / 20):
+    if present.dtype != pl.Boolean and distinct > max(40, len(present) / 20):
         is_wordy = _is_wordy(present.gather_every(len(present) // _TEXTS_SEEN + 1).to_list())
         if is_wordy or distinct > max(100, 0.7 * len(present)):
             return {"type": "text", "is_wordy": is_wordy}

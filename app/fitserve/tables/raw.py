@@ -1,7 +1,6 @@
 """A table as its file had it, before any type is inferred."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from fitserve.errors import InvalidTable, TooLarge, quote, quote_all
+from fitserve.errors import InvalidTable, TooLarge, quote
+from fitserve.scoring.dates import EARLIEST, LATEST, to_moment
 from fitserve.scoring.spelling import spell
 from fitserve.settings import MIB
 
@@ -28,10 +28,12 @@ class RawTable:
     frame: pl.LazyFrame
     keys: dict[str, str]
     """Each column's name in the frame, by its own name."""
-    has_types: bool
-    """Whether the format tells text from numbers, as CSV does not."""
+    separator: str | None = None
+    """Of a delimited file. The other formats tell text from numbers themselves."""
     notes: list[str] = field(default_factory=list)
     """What was left out of the file, and why."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """Why a column cannot be read, which only matters if it is needed."""
 
     @cached_property
     def rows(self) -> int:
@@ -39,6 +41,8 @@ class RawTable:
 
     def columns(self, names: Iterable[str], limit: int | None = None) -> Columns:
         names = list(names)
+        for name in self.faults.keys() & set(names):
+            raise InvalidTable(self.faults[name])
         frame = self.frame.select(self.keys[name] for name in names).slice(0, limit).collect()
         return {name: series.alias("") for name, series in zip(names, frame, strict=True)}
 
@@ -55,28 +59,26 @@ def settle(frame: pl.LazyFrame, spill: Path | None) -> pl.LazyFrame:
     return pl.scan_ipc(spill, glob=False)
 
 
-def check_names(names: Sequence[str], max_columns: int) -> None:
-    if len(names) > max_columns:
+def check_width(width: int, max_columns: int) -> None:
+    if width > max_columns:
         raise TooLarge(
             f"The table has more than {max_columns:,} columns, the limit that "
             "FITSERVE_MAX_COLUMNS sets."
-        )
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InvalidTable(
-            f"The header repeats {quote_all(repeated)}. Give each column its own name."
         )
 
 
 def from_frame(frame: pl.LazyFrame, max_columns: int) -> RawTable:
     schema = frame.collect_schema()
-    check_names(schema.names(), max_columns)
-    plain = [
-        _plain(pl.nth(place), name, dtype).alias(str(place))
-        for place, (name, dtype) in enumerate(schema.items())
-    ]
-    return RawTable(
-        frame.select(plain), {name: str(at) for at, name in enumerate(schema)}, has_types=True
-    )
+    check_width(len(schema), max_columns)
+    plain = {
+        name: _plain(pl.nth(place), dtype) for place, (name, dtype) in enumerate(schema.items())
+    }
+    keys = {name: str(place) for place, name in enumerate(schema)}
+    faults = {name: _nested(f"Column {quote(name)}") for name, one in plain.items() if one is None}
+    columns = {
+        keys[name]: pl.repeat(None, pl.len()) if one is None else one for name, one in plain.items()
+    }
+    return RawTable(frame.select(**columns), keys, faults=faults)
 
 
 def from_records(records: object, max_columns: int) -> RawTable:
@@ -84,29 +86,30 @@ def from_records(records: object, max_columns: int) -> RawTable:
     if not isinstance(records, list):
         raise InvalidTable('JSON must be a list of records, such as [{"x": 1, "y": 2}].')
     names: dict[str, Any] = {}
-    values = 0
+    cells = 0
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InvalidTable(f'Row {number} is not a record, such as {{"x": 1, "y": 2}}.')
         names |= record
-        values += len(record)
-    check_names(list(names), max_columns)
-    if len(names) * len(records) > 10**6 + 100 * values:
+        cells += len(record)
+    check_width(len(names), max_columns)
+    if len(names) * len(records) > 10**6 + 100 * cells:
         raise TooLarge(
             "The records have too few keys in common: over 99% of the table would be gaps."
         )
     keys = {name: str(place) for place, name in enumerate(names)}
-    columns = {
-        keys[name]: _series(name, [record.get(name) for record in records]) for name in names
-    }
-    return RawTable(pl.LazyFrame(columns), keys, has_types=True)
+    columns, faults = {}, {}
+    for name, key in keys.items():
+        values = [record.get(name) for record in records]
+        kinds = set(map(type, values)) - {type(None)}
+        if kinds & {list, dict}:
+            row = next(row for row, value in enumerate(values, 1) if isinstance(value, list | dict))
+            faults[name] = _nested(f"Row {row}, column {quote(name)}")
+        columns[key] = _series(values, kinds)
+    return RawTable(pl.LazyFrame(columns), keys, faults=faults)
 
 
-def _series(name: str, values: list[Any]) -> pl.Series:
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds & {list, dict}:
-        row = next(row for row, value in enumerate(values, 1) if isinstance(value, list | dict))
-        raise _nested(f"Row {row}, column {quote(name)}")
+def _series(values: list[Any], kinds: set[type]) -> pl.Series:
     if kinds == {bool}:
         return pl.Series(values, dtype=pl.Boolean)
     if kinds == {int}:
@@ -114,28 +117,33 @@ def _series(name: str, values: list[Any]) -> pl.Series:
     if kinds <= {int, float}:
         return pl.Series(values, dtype=pl.Float64)
     if kinds != {str}:
-        values = [None if value is None else spell(value) for value in values]
+        values = [None if isinstance(v, list | dict | None) else spell(v) for v in values]
     return pl.Series(values, dtype=pl.String)
 
 
-def _nested(where: str) -> InvalidTable:
-    return InvalidTable(
+def _nested(where: str) -> str:
+    return (
         f"{where} does not hold a single number, text, date or boolean. Flatten the column or "
         "leave it out."
     )
 
 
-def _plain(column: pl.Expr, name: str, dtype: pl.DataType) -> pl.Expr:
+def _plain(column: pl.Expr, dtype: pl.DataType) -> pl.Expr | None:
     if dtype.is_integer() or dtype == pl.Boolean:
         return column
+    if isinstance(dtype, pl.Decimal) and not dtype.scale:
+        return column.cast(pl.Int128)
     if dtype.is_numeric() or dtype == pl.Null:
         return column.cast(pl.Float64).fill_nan(None)
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if dtype in (pl.Date, pl.Datetime):
-        return column.cast(pl.Datetime("us"))
+        first, last = (pl.lit(to_moment(end).replace(tzinfo=None)) for end in (EARLIEST, LATEST))
+        if dtype == pl.Date:
+            column = column.clip(first.dt.date(), last.dt.date())
+        return column.cast(pl.Datetime("us")).clip(first, last)
     if dtype == pl.Duration:
         return column.dt.total_microseconds() / 1e6
     if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Time):
         return column.cast(pl.String)
-    raise _nested(f"Column {quote(name)}")
+    return None

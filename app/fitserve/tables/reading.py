@@ -63,7 +63,7 @@ def raw_value(value: object) -> object:
 def _plain_values(series: pl.Series, column: Column) -> pl.Series | None:
     if isinstance(column, Number) and series.dtype.is_numeric():
         return series.cast(pl.Float64)
-    if isinstance(column, Number) and series.dtype == pl.String:
+    if isinstance(column, Number) and series.dtype == pl.String and column.unit != "%":
         if column.decimal == ",":
             series = series.str.replace_many([".", ","], ["!", "."])
         return series.cast(pl.Float64, strict=False)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 from pydantic import BaseModel
 
+from fitserve.errors import Conflict
 from fitserve.schemas.datasets import ColumnProfile, ColumnType, ReadOptions
 from fitserve.settings import Settings
 from fitserve.storage import Store, verify
@@ -72,4 +73,8 @@ class StoredTable:
             with open_table(
                 path, self.facts.options, unlimited, max_bytes=2**62, spelt=True
             ) as raw:
+                if raw.rows != self.facts.rows or not raw.keys.keys() >= set(names):
+                    raise Conflict(
+                        "This release reads the dataset's file differently. Upload it again."
+                    )
                 return raw.columns(names)

@@ -1,8 +1,8 @@
 """Works out how a column of text writes its numbers or dates, if it holds any."""
 
 from collections import Counter
-from collections.abc import Callable
 from functools import cached_property
+from typing import cast
 
 import polars as pl
 from msgspec.structs import replace
@@ -12,12 +12,14 @@ from fitserve.schemas.datasets import DecimalMark, ReadOptions
 from fitserve.scoring.columns import Column, Date, Number
 from fitserve.scoring.dates import DAY_FIRST, ISO, MONTH_FIRST, parse_date
 from fitserve.scoring.spelling import GAP_MARKERS, is_sign, parse_quantity
-from fitserve.tables.raw import Columns
+from fitserve.tables.raw import RawTable
 
 _SAMPLE_ROWS = 200
+_FIRST_ROWS = 1000
 # A word beside numbers is their unit only if they take this many values; fewer are levels.
 _FEWEST_AMOUNTS = 4
 _EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
+_EITHER_YEAR = r"^\s*\d\d-(0\d|1[0-2])-([0-2]\d|3[01])\b"
 _EITHER_ORDER = r"^\s*(0?[1-9]|1[0-2])[-/](0?[1-9]|1[0-2])[-/]"
 
 
@@ -35,8 +37,8 @@ def sample_of(series: pl.Series) -> list[str]:
 class Styles:
     """A column's own values decide its style. Where they cannot, the other columns do."""
 
-    def __init__(self, options: ReadOptions, first_rows: Callable[[], Columns]) -> None:
-        self._options, self._first_rows = options, first_rows
+    def __init__(self, options: ReadOptions, table: RawTable) -> None:
+        self._options, self._table = options, table
 
     def number(self, name: str, series: pl.Series, sample: list[str]) -> Number | None:
         """Return the rules for a column that looks like numbers."""
@@ -50,13 +52,7 @@ class Styles:
         has_commas = series.str.contains(",", literal=True).any()
         decimal = self._options.decimal
         if decimal is None and (has_commas or _shown_decimal(sample) is None):
-            decimal = self._decimal_of(series)
-        if decimal is None and has_commas:
-            value = series.filter(series.str.contains(",", literal=True))[0]
-            raise InvalidTable(
-                f"In column {quote(name)}, the comma of {quote(value)} may mark decimals or "
-                "thousands. Say which with `?decimal=,` or `?decimal=.`"
-            )
+            decimal = self._decimal_of(series, unit, strict_as=name)
         is_grouped = series.str.contains(r"\d\.\d{3}").any() if decimal == "," else has_commas
         return Number(name, decimal or ".", bool(is_grouped), unit)
 
@@ -65,6 +61,11 @@ class Styles:
         given = self._options.date_format or ISO
         if not sample or sum(bool(parse_date(text, given)) for text in sample) < len(sample) / 2:
             return None
+        if not given and series.drop_nulls().str.contains(_EITHER_YEAR).all():
+            raise InvalidTable(
+                f"In column {quote(name)}, {quote(sample[0])} may have the year first or last. "
+                "Say which with `date_format`, such as `%y-%m-%d` or `%d-%m-%y`."
+            )
         if given or (style := self._order_of(series)):
             return Date(name, given or style)
         for text in series.filter(series.str.contains(_EITHER_ORDER)).unique(maintain_order=True):
@@ -79,21 +80,54 @@ class Styles:
         """Return a version's column, reading by this table's own style where it shows one."""
         if series.dtype != pl.String:
             return column
-        if isinstance(column, Number) and (
-            decimal := self._options.decimal or self._decimal_of(series)
-        ):
-            return replace(column, decimal=decimal, is_grouped=True)
-        if isinstance(column, Date) and (
-            style := self._options.date_format or self._order_of(series)
-        ):
+        if isinstance(column, Date):
+            # An order that training settled holds, so that no other row can change a date.
+            style = self._options.date_format or column.style or self._order_of(series)
             return replace(column, style=style)
-        return column
+        if not isinstance(column, Number):
+            return column
+        decimal = self._options.decimal or self._decimal_of(series, column.unit)
+        if (
+            decimal not in (None, column.decimal, self._options.decimal)
+            and series.str.contains(_EITHER_MARK).any()
+        ):
+            self._table.notes.append(
+                f"Column {quote(column.name)} was read with the decimal mark {quote(decimal)}, "
+                "which this file uses and the training table did not."
+            )
+        return replace(column, decimal=decimal, is_grouped=True) if decimal else column
 
-    def _decimal_of(self, series: pl.Series) -> DecimalMark | None:
-        is_unsure = series.str.contains(_EITHER_MARK)
-        telling = series.filter(series.str.contains("[.,]") & ~is_unsure)
-        own = _shown_decimal(sample_of(telling))
-        return own or (self._agreed_decimal if is_unsure.any() else None)
+    def _decimal_of(
+        self, series: pl.Series, unit: str, strict_as: str | None = None
+    ) -> DecimalMark | None:
+        """Return the mark, if anything shows it. Given a name, refuse a column that is in doubt."""
+        is_marked, is_unsure = series.str.contains("[.,]"), series.str.contains(_EITHER_MARK)
+        if own := _shown_decimal(sample_of(series.filter(is_marked & ~is_unsure))):
+            return own
+        if not len(unsure := series.filter(is_unsure)):
+            return None
+        mark, other = (",", ".") if "," in unsure[0] else (".", ",")
+        # Semicolons go with decimal commas. Elsewhere a point is a decimal one until doubted.
+        is_european = self._table.separator == ";"
+        agreed = self._agreed_decimal
+        if agreed and (mark == "," or agreed == "." or self._table.separator != ","):
+            return agreed
+        if not agreed and mark == "." and not is_european:
+            return None
+        # Amounts of money seldom have three decimals; nor do 950, 1,200 and 13,000 together.
+        is_mixed = len(unsure) >= 3 and len(unsure) < series.count()
+        if (
+            not agreed
+            and (mark == ".") == is_european
+            and (is_mixed or (is_sign(unit) and unit != "%"))
+        ):
+            return cast(DecimalMark, other)
+        if strict_as is None:
+            return None
+        raise InvalidTable(
+            f"In column {quote(strict_as)}, the {quote(mark)} of {quote(unsure[0])} may mark "
+            "decimals or thousands. Give the decimal mark: `?decimal=,` or `?decimal=.`"
+        )
 
     def _order_of(self, series: pl.Series) -> str:
         numeric = series.filter(series.str.contains(r"^\s*\d\d?[-/]"))
@@ -102,7 +136,8 @@ class Styles:
 
     @cached_property
     def _samples(self) -> list[list[str]]:
-        columns = self._first_rows().values()
+        readable = [name for name in self._table.keys if name not in self._table.faults]
+        columns = self._table.columns(readable, _FIRST_ROWS).values()
         return [
             sample_of(series.cast(pl.String))
             for series in columns

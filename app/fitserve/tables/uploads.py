@@ -18,6 +18,7 @@ from fitserve.settings import MIB, Settings
 from fitserve.storage import digest_of
 from fitserve.tables.files import BINARY_FORMATS, GZIP, first_bytes, open_table
 from fitserve.tables.inference import infer_type
+from fitserve.tables.levels import as_enum
 from fitserve.tables.profiles import describe_respelling, describe_strays, profile_column
 from fitserve.tables.raw import LARGE_BYTES, Columns, RawTable, settle
 from fitserve.tables.stored import TableFacts
@@ -25,7 +26,6 @@ from fitserve.tables.styles import Styles
 
 Result = TypeVar("Result")
 
-_ROWS_FOR_STYLES = 1000
 _LIGHT_BYTES = MIB // 4
 _helpers = Supervisor(preload=[__name__])
 
@@ -101,20 +101,16 @@ def _apart(
 def _read_body(
     source: Path, options: ReadOptions, settings: Settings, columns: list[Column]
 ) -> Body:
+    wanted = list(dict.fromkeys(column.name for column in columns))
     with open_table(
-        source, options, settings, max_bytes=settings.max_body_bytes, spelt=True
+        source, options, settings, max_bytes=settings.max_body_bytes, spelt=True, wanted=len(wanted)
     ) as raw:
-        wanted = list(dict.fromkeys(column.name for column in columns))
         found = raw.columns(match_names(wanted, raw.keys, "The table"))
         table = dict(zip(wanted, found.values(), strict=True))
-        styles = _styles(raw, options)
+        styles = Styles(options, raw)
         return Body(
             table, [styles.adapt(column, table[column.name]) for column in columns], raw.notes
         )
-
-
-def _styles(raw: RawTable, options: ReadOptions) -> Styles:
-    return Styles(options, lambda: raw.columns(raw.keys, _ROWS_FOR_STYLES))
 
 
 def _prepare(source: Path, options: ReadOptions, settings: Settings) -> Upload:
@@ -124,7 +120,7 @@ def _prepare(source: Path, options: ReadOptions, settings: Settings) -> Upload:
         with open_table(
             source, options, settings, max_bytes=settings.max_upload_bytes, spelt=False
         ) as raw:
-            profiles = _write_typed(raw, _styles(raw, options), parquet)
+            profiles = _write_typed(raw, Styles(options, raw), parquet)
             rows, warnings = raw.rows, raw.notes
     source_blob, table_blob = hashing.result(), digest_of(parquet)
     warnings += [describe_strays(column) for column in profiles if column.strays]
@@ -159,18 +155,18 @@ def _write_typed(raw: RawTable, styles: Styles, target: Path) -> list[ColumnProf
         changed = {}
         for name, series in group.items():
             typed, place = infer_type(name, series, styles), str(len(profiles))
-            profiles.append(profile_column(name, series, typed, has_types=raw.has_types))
+            profiles.append(profile_column(name, series, typed, has_types=not raw.separator))
             if profiles[-1].type == "category":
-                changed[place] = typed.series.cast(
-                    pl.Enum(typed.series.drop_nulls().unique().sort())
-                )
+                changed[place] = as_enum(typed.series)
+            elif profiles[-1].type == "text":
+                changed[place] = typed.series.cast(pl.String)
             elif typed.series is series:
                 same.append(pl.col(raw.keys[name]).alias(place))
             else:
                 changed[place] = typed.series
         if changed:
             held += (frame := pl.DataFrame(changed)).estimated_size()
-            spill = target.with_name(f"columns-{len(frames)}") if held > 8 * LARGE_BYTES else None
+            spill = target.with_name(f"columns-{len(frames)}") if held > 4 * LARGE_BYTES else None
             frames.append(settle(frame.lazy(), spill))
     frames += [raw.frame.select(same)] if same else []
     whole = pl.concat(frames, how="horizontal").select(map(str, range(len(profiles))))

@@ -23,7 +23,7 @@ def write_sheet(path: Path, name: str | None, target: Path, max_bytes: int) -> l
         rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
     except (BadZipFile, CalamineError) as error:
         raise InvalidTable(
-            "The file is a zip archive, but no workbook. Send the table itself, plain or gzipped."
+            "The file is no workbook, or is cut short. Send the table itself, plain or gzipped."
         ) from error
     with target.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(map(_spell_cell, row) for row in rows)
@@ -61,4 +61,7 @@ def _choose_sheet(book: CalamineWorkbook, name: str | None) -> tuple[str, list[s
 def _spell_cell(cell: object) -> str:
     if isinstance(cell, date | time):
         return cell.isoformat()
+    if isinstance(cell, float) and repr(cell)[-4:-3] == ".":
+        # A fourth decimal keeps the point of a true number from being taken for thousands.
+        return f"{cell}0"
     return spell(cell.total_seconds() if isinstance(cell, timedelta) else cell)

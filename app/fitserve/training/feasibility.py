@@ -15,10 +15,10 @@ _MOST_ROWS_BY_CLASSES = 100_000_000
 
 def check_target_range(params: Params, target: ColumnProfile) -> None:
     if isinstance(target.min, float) and isinstance(target.max, float):
-        check_range(params, target.name, target.min, target.max)
+        check_range(params, quote(target.name), target.min, target.max)
 
 
-def check_range(params: Params, name: str, low: float, high: float) -> None:
+def check_range(params: Params, what: str, low: float, high: float) -> None:
     family = params.distribution
     need = None
     if family in ("gamma", "inverse_gaussian") and low <= 0:
@@ -32,7 +32,7 @@ def check_range(params: Params, name: str, low: float, high: float) -> None:
     if need:
         subject = f"The {family} family" if family else "A regression"
         raise InvalidRows(
-            f"{subject} needs {need[0]}, but {quote(name)} runs from {low:g} to {high:g}. {need[1]}"
+            f"{subject} needs {need[0]}, but {what} runs from {low:g} to {high:g}. {need[1]}"
         )
 
 

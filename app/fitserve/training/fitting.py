@@ -95,18 +95,20 @@ def fit_member(algorithm: str, params: Params, sample: Sample, run: Run) -> Fitt
 
 @dataclass(frozen=True)
 class FoldModel:
-    """A fit on a fold that may lack some classes, answering for all of them."""
+    """A fit on a fold, which answers for all classes though it may lack some."""
 
     member: Member | None
     present: Array
     n_classes: int
+    constant: float = 1.0
+    """The answer where the fold's target never varies, and so there is no member."""
 
     @classmethod
     def fit(cls, algorithm: str, params: Params, sample: Sample, run: Run) -> "FoldModel":
         n_classes = len(sample.classes)
         present = np.flatnonzero(sample.prior) if n_classes else np.zeros(0, dtype=np.int64)
-        if len(present) == 1:
-            return cls(None, present, n_classes)
+        if np.ptp(sample.y) == 0:
+            return cls(None, present, n_classes, 1.0 if n_classes else sample.y[0])
         if len(present) < n_classes:
             classes = [sample.classes[index] for index in present]
             sample = replace(sample, y=np.searchsorted(present, sample.y), classes=classes)
@@ -114,7 +116,9 @@ class FoldModel:
 
     @np.errstate(all="ignore")
     def predict(self, X: Array, offset: Array | None) -> Array:
-        answers = self.member.predict(X, offset) if self.member else np.ones((len(X), 1))
+        answers = (
+            self.member.predict(X, offset) if self.member else np.full((len(X), 1), self.constant)
+        )
         if len(self.present) == self.n_classes:
             return answers
         probabilities = np.zeros((len(X), self.n_classes))

@@ -34,6 +34,10 @@ class Plan:
     features: list[Feature]
     excluded: list[Exclusion]
 
+    @property
+    def has_precision_weights(self) -> bool:
+        return has_precision_weights(self.request.weight_type, self.task, self.params.distribution)
+
     def multiclass(self, n_classes: int) -> Multiclass | None:
         choices = ALGORITHMS[self.request.algorithm].multiclass
         return (self.request.multiclass or choices[0]) if n_classes > 2 and choices else None
@@ -56,6 +60,12 @@ class Plan:
                     f"With three or more classes, the link `{link}` needs `multiclass` to be "
                     "`one_vs_rest`. For ordered classes, use the algorithm `ordinal`."
                 )
+
+
+def has_precision_weights(weight_type: str | None, task: Task, family: str | None) -> bool:
+    """The weights of proportions are their trials, as in R, unless they are said to be counts."""
+    is_proportion = task == "regression" and family == "binomial"
+    return weight_type == "precision" or (is_proportion and weight_type is None)
 
 
 def make_plan(request: TrainRequest, table: TableFacts) -> Plan:
@@ -84,7 +94,7 @@ def make_plan(request: TrainRequest, table: TableFacts) -> Plan:
     if not request.where:
         if plan.task == "classification":
             plan.check_classes(len(request.classes or ()) or target.distinct)
-        elif request.weight is None:
+        elif request.weight is None and request.exposure is None:
             for name in request.targets:
                 check_target_range(params, roles.profiles[name])
         check_size(request, params, table.rows, target.distinct if plan.task != "regression" else 0)
@@ -222,6 +232,15 @@ def _check_feature_options(plan: Plan) -> None:
                 raise InvalidRequest(
                     f"`params.interactions` pairs {quote(one)} with itself. Use `degree`."
                 )
+    if isinstance(params, LinearParams):
+        if (
+            params.degree != 1
+            and not {"number", "datetime"} & {*types.values()}
+            and not params.interactions
+        ):
+            raise InvalidRequest("`params.degree` has no effect, since no feature is a number.")
+        if params.interactions is True and len(types) == 1 and "datetime" not in types.values():
+            raise InvalidRequest("`params.interactions` has no effect on one feature.")
     count = getattr(params, "max_features", None)
     if isinstance(count, int) and count > len(types):
         raise InvalidRequest(

@@ -10,8 +10,9 @@ from fitserve.tables.profiles import describe_strays
 from fitserve.tables.stored import TableFacts
 
 _IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|index|idx|no|nr|rownum|rownames)\.?$|^id[\W_])"
+    r"(?i:(^|[\W_])(id|uuid|key|no|nr|rownum|rownames)\.?$|^id[\W_]|^(row.?)?(index|idx)$)"
     r"|(?i:^unnamed|^\(column \d+\)$|(row|record|serial|policy|account|customer)[\W_]?num(ber)?$)"
+    r"|(?i:(customer|user|client|order|policy|patient|product|item|record|row|member)id$)"
     r"|[a-z](ID|Id|No)$"
 )
 _PERSON_NAME = re.compile(r"(?i)^(full|customer|client|passenger|patient|user)?[\W_]?name$|address")

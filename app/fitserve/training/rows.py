@@ -106,8 +106,9 @@ class DatasetRows:
         names += filter(None, (validation.group, validation.time))
         self._types = {name: plan.roles.type_of(name) for name in names}
         target = plan.roles.profiles[request.targets[0]]
-        if plan.task == "classification" and target.is_quoted:
-            # Labels that were text stay text, though they look like numbers.
+        is_plain = target.type != "number" or (target.is_whole and not target.unit)
+        if plan.task == "classification" and (target.is_quoted or not is_plain):
+            # Labels keep their spelling, though they look like numbers: "1", 1.10 or 5 stars.
             self._types[target.name] = "category"
         self._series = table.suited(self._types)
         self._warnings = list(table.facts.warnings[:_MOST_NOTES])
@@ -144,6 +145,11 @@ class DatasetRows:
         ):
             if isinstance(column, Number | Date) and not np.isnan(low):
                 column.low, column.high = float(low), float(high)
+                if max(-low, high) > 1e100:
+                    raise InvalidRows(
+                        f"Column {quote(column.name)} runs from {low:g} to {high:g}, past the "
+                        "limit of 1e100. Correct those values, or `exclude` the column."
+                    )
 
         validation = request.validation
         if validation.group:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from msgspec import structs
 
 from fitserve.algorithms.contract import Run, Sample
 from fitserve.evaluation.labelled import Scored
@@ -14,6 +13,7 @@ from fitserve.scoring.artifact import Label
 from fitserve.scoring.columns import Category, Column, Date, Number, Word
 from fitserve.scoring.conformal import Conformal
 from fitserve.scoring.dates import to_moment
+from fitserve.scoring.links import Mean
 from fitserve.scoring.member import Member
 from fitserve.training.fitting import fit_member
 from fitserve.training.validation import spread_rows
@@ -33,9 +33,13 @@ def fit_conformal(held_out: Sample, scored: Scored, target: Array, run: Run) -> 
     rows = spread_rows(np.flatnonzero(np.isfinite(scored.predicted[:, 0])), _MOST_SCALE_ROWS)
     if not len(rows):
         return None
-    errors = scored.actual[rows] - scored.predicted[rows, 0]
-    scale, spread = _fit_scale(held_out.take(rows), scored.predicted[rows], np.abs(errors), run)
-    return Conformal(_order(errors / spread, counts[rows]), len(rows), scale, *_bounds(target))
+    errors = np.abs(scored.actual[rows] - scored.predicted[rows, 0])
+    if scored.exposure is not None:
+        errors /= np.sqrt(scored.exposure[rows])
+    scale, spread = _fit_scale(held_out.take(rows), scored.predicted[rows], errors, run)
+    return Conformal(
+        _order(errors / spread, counts[rows]), len(rows), scale, *_bounds(target[~np.isnan(target)])
+    )
 
 
 def _fit_scale(
@@ -45,18 +49,20 @@ def _fit_scale(
     if len(sample) < _FEWEST_SCALE_ROWS or not sizes.any():
         return [], np.ones(len(sample))
     X = np.column_stack([sample.X[:, : len(sample.columns)], predicted])
-    # The floor keeps a scale above 0, and the cap keeps one wild row from setting it.
-    y = np.minimum(sizes, np.sort(sizes)[-3]) + 0.02 * sizes.mean()
+    # On the log scale, a few wild errors cannot set the scale. The floor is for exact answers.
+    y = np.log(sizes + 0.1 * np.median(sizes) + 0.001 * sizes.mean())
     columns = [*sample.columns, Number("")]
     sample = replace(sample, columns=columns, X=X, y=y, weight=sample.counts, offset=None)
     leaf = int(np.clip(np.sqrt(len(sample)), 15, 100))
-    params = ForestParams(trees=8, min_samples_leaf=leaf, max_features=min(1.0, 50 / len(columns)))
+    params = ForestParams(trees=16, min_samples_leaf=leaf, max_features=min(1.0, 50 / len(columns)))
     members, spread = [], np.ones(len(sample))
     for train, test in split_rows(len(sample), folds=2, groups=sample.groups, seed=run.seed):
         member = fit_member("forest", params, sample.take(train), run).member
+        member.link = Mean("log")
         spread[test] = member.predict(X[test])[:, 0]
-        members.append(structs.replace(member, weight=0.5))
-    return members, spread
+        members.append(member)
+    # The mean of both would be steadier than what was calibrated, and so would cover too much.
+    return members[:1], spread
 
 
 def _order(scores: Array, counts: Array) -> Array:

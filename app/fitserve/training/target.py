@@ -20,6 +20,7 @@ from fitserve.training.fitting import Fitted
 from fitserve.training.importance import permutation_importance
 from fitserve.training.plan import Plan
 from fitserve.training.rows import Layout, Rows
+from fitserve.training.samples import to_sample
 from fitserve.training.summaries import fit_conformal
 from fitserve.training.validation import HeldOut, fit_and_validate, spread_rows
 
@@ -42,37 +43,47 @@ def train_target(
     plan: Plan, layout: Layout, place: int, rows: Rows, other: Rows | None, run: Run
 ) -> TrainedTarget:
     column = layout.targets[place]
-    sample = _to_sample(plan, layout, place, rows)
+    sample = to_sample(plan, layout, place, rows)
     if not sample.classes:
         if np.ptp(sample.y) == 0:
             raise InvalidRows(
                 f"The target {quote(column.name)} is the same in all the rows that count."
             )
-        check_range(plan.params, column.name, sample.y.min(), sample.y.max())
+        what = quote(column.name) + " for each unit of exposure" * bool(layout.exposure)
+        check_range(plan.params, what, sample.y.min(), sample.y.max())
     fitted, held_out = fit_and_validate(
-        plan, sample, _to_sample(plan, layout, place, other) if other else None, run.part(0, 0.95)
+        plan, sample, to_sample(plan, layout, place, other) if other else None, run.part(0, 0.95)
     )
-    actual = rows.Y[~np.isnan(rows.Y[:, place]), place]
+    actual = sample.y * sample.X[:, -1] if layout.exposure else sample.y
     doubts = find_leaks(
         column.name,
         layout.features,
         sample.X,
-        sample.y if sample.classes else actual,
+        actual,
         is_class=bool(sample.classes),
     )
+    if sample.counts.sum() < len(sample) / 2:
+        doubts.append(
+            f"The weights count as frequencies, so {len(sample):,} rows stand for only "
+            f"{sample.counts.sum():.3g} cases. If they are relative, set `weight_type` to "
+            "`precision`."
+        )
     trained = TrainedTarget(Target(column, [fitted.member]), fitted, fitted.warnings + doubts)
     if held_out is None:
         if plan.request.validation.method != "none":
             trained.warnings.append("There are too few rows to validate on, so there is no report.")
         return trained
 
-    scored = _score(plan, layout, held_out.sample, held_out.predict())
+    scored = _score(plan, layout, fitted, held_out.sample, held_out.predict())
     report = trained.report = _report(plan, layout, fitted, held_out, scored)
     notes = warn_if_near_perfect(report) + _warn_of_rare_classes(sample) + _warn_if_useless(report)
+    if None in report.headline().values():
+        undefined = quote_all(name for name, value in report.headline().items() if value is None)
+        trained.warnings.append(f"The validation could not compute {undefined}: see its report.")
     report.warnings += doubts + notes
     trained.warnings += notes
     quiet = replace(run.part(1, 1), threads=1, is_final=False)
-    trained.target.conformal = fit_conformal(held_out.sample, scored, actual, quiet)
+    trained.target.conformal = fit_conformal(held_out.sample, scored, rows.Y[:, place], quiet)
     if len(sample.classes) == 2:
         trained.held_out = scored
     elif len(sample.classes) <= _MOST_CLASSES_KEPT:
@@ -87,40 +98,20 @@ def resolve_params(params: Params, fitted: Fitted) -> dict[str, object]:
     return params.model_dump() | fitted.fits[0].params
 
 
-def _to_sample(plan: Plan, layout: Layout, place: int, rows: Rows) -> Sample:
-    y, weight = rows.Y[:, place], rows.weight
-    counts = np.ones(len(y)) if plan.request.weight_type == "precision" else weight
-    if layout.exposure:
-        y, weight = y / rows.X[:, -1], weight * rows.X[:, -1]
-    sample = Sample(
-        layout.features,
-        rows.X,
-        y.astype(np.int64) if layout.classes else np.ascontiguousarray(y),
-        layout.classes or [],
-        weight,
-        counts,
-        offset=rows.X[:, len(layout.features)].copy() if layout.offset else None,
-        groups=rows.groups,
-        times=rows.times,
-    )
-    is_gap = np.isnan(y)
-    if is_gap.all():
-        raise InvalidRows(f"None of the rows that count has a {quote(layout.targets[place].name)}.")
-    return sample.take(np.flatnonzero(~is_gap)) if is_gap.any() else sample
-
-
-def _score(plan: Plan, layout: Layout, sample: Sample, predicted: Array) -> Scored:
+def _score(plan: Plan, layout: Layout, fitted: Fitted, sample: Sample, predicted: Array) -> Scored:
     """Undo the division by the exposure: reports are on the target's own scale."""
     clusters = sample.groups
-    if clusters is None and plan.request.weight_type == "precision":
+    if clusters is None and plan.has_precision_weights:
         clusters = np.arange(len(sample))
     if not layout.exposure:
-        return Scored(sample.y, predicted, Weighting(sample.weight, clusters))
+        weighting = Weighting(sample.weight, clusters)
+        return Scored(sample.y, predicted, weighting, None, sample.offset, fitted.member.link)
     exposure = sample.X[:, -1].copy()
-    weights = sample.weight / exposure if layout.weight else np.ones(len(sample))
-    return Scored(
-        sample.y * exposure, predicted * exposure[:, None], Weighting(weights, clusters), exposure
+    weighting = Weighting(
+        sample.weight / exposure if layout.weight else np.ones(len(sample)), clusters
     )
+    totals = sample.y * exposure, predicted * exposure[:, None]
+    return Scored(*totals, weighting, exposure, sample.offset, fitted.member.link)
 
 
 @np.errstate(all="ignore")
@@ -135,7 +126,7 @@ def _report(
 
     most = min(_MOST_TRAINING_ROWS_SCORED, 10**7 // fitted.sample.n_scores)
     seen = fitted.sample.take(spread_rows(np.arange(len(fitted.sample)), most))
-    own = _score(plan, layout, seen, fitted.member.predict(seen.X, seen.offset))
+    own = _score(plan, layout, fitted, seen, fitted.member.predict(seen.X, seen.offset))
     decision = Decision.model_construct(threshold=getattr(report, "threshold", None))
     report.training = own.report(layout.classes, decision, distribution).headline()
     report.gap = {

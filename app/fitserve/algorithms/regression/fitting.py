@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from fitserve.algorithms.contract import Fit, Run, Sample, loss_curve
 from fitserve.algorithms.encoding import encode_for_linear
@@ -17,7 +18,7 @@ from fitserve.algorithms.regression.solver import EXACT, Solution, minimize
 from fitserve.algorithms.regression.terms import Terms, add_products
 from fitserve.errors import InvalidRequest, quote_all
 from fitserve.evaluation.deviance import Distribution
-from fitserve.schemas.models import Insight
+from fitserve.schemas.models import FitStatistics, Insight
 from fitserve.schemas.params import GlmParams, PenalisedParams
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.dense import Linear
@@ -168,10 +169,24 @@ def _describe(
         return
     if not alpha:
         insight.statistics = fit_statistics(problem, solution, extra=extra)
-        if insight.statistics.df_residual <= 0:
-            warnings.append(
-                "The model has as many coefficients as rows, so it only repeats them. "
-                "Set a `penalty`, or use fewer features."
-            )
+        warnings += _doubt_the_errors(problem, insight.statistics, len(solution.theta))
     headings, change = lay_out(problem, terms, as_softmax=run.multiclass != "baseline")
     insight.coefficients = tabulate(problem, solution, headings, change, insight.statistics)
+
+
+def _doubt_the_errors(problem: Problem, statistics: FitStatistics, size: int) -> list[str]:
+    """Warn where the standard errors do not mean what they seem to."""
+    if size >= len(problem.sample) and statistics.df_residual <= 0:
+        return [
+            "The model has as many coefficients as rows, so it only repeats them. "
+            "Set a `penalty`, or use fewer features."
+        ]
+    is_count = problem.distribution.family in ("poisson", "binomial") and not problem.sample.classes
+    freedom, pearson = statistics.df_residual, statistics.pearson_chi2 or 0
+    if is_count and freedom > 0 and pearson > 1.5 * freedom and chdtrc(freedom, pearson) < 0.001:
+        return [
+            f"The target varies {pearson / freedom:.1f} times as much as its family allows "
+            "(overdispersion), so the standard errors are too small. For counts, use the "
+            "`negative_binomial` family."
+        ]
+    return []

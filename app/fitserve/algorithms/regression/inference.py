@@ -65,12 +65,12 @@ def fit_statistics(problem: Problem, solution: Solution, *, extra: int) -> FitSt
     null_deviance = 2 * sample.weight.sum() * _null_loss(problem)
 
     freedom = rows - len(theta)
-    dispersion, likelihood = 1.0, -deviance / 2
+    dispersion, likelihood, pearson = 1.0, -deviance / 2, np.nan
     if isinstance(objective, GlmObjective):
         mu = objective.means(theta)[0]
         likeliest = 1.0
+        pearson = sample.weight @ ((sample.y - mu) ** 2 / problem.distribution.variance(mu))
         if family not in _FIXED_DISPERSION:
-            pearson = sample.weight @ ((sample.y - mu) ** 2 / problem.distribution.variance(mu))
             dispersion = pearson / freedom if freedom > 0 else np.nan
             likeliest, extra = deviance / rows, extra + 1
         likelihood = log_likelihood(problem.distribution, sample, mu, likeliest)
@@ -78,6 +78,7 @@ def fit_statistics(problem: Problem, solution: Solution, *, extra: int) -> FitSt
         deviance=finite(deviance),
         null_deviance=finite(null_deviance),
         df_residual=freedom,
+        pearson_chi2=finite(pearson),
         dispersion=finite(dispersion),
         log_likelihood=finite(likelihood),
         aic=finite(2 * (len(theta) + extra - likelihood)),

@@ -26,6 +26,8 @@ def log_likelihood(
     match distribution.family:
         case "binomial":
             rows = m * (special.xlogy(y, mu) + special.xlogy(1 - y, 1 - mu))
+            if not sample.classes:
+                rows -= special.betaln(m * y + 1, m - m * y + 1) + np.log(m + 1)
         case "poisson":
             rows = special.xlogy(m * y, m * mu) - m * mu - special.gammaln(m * y + 1)
         case "negative_binomial":

@@ -1,0 +1,54 @@
+"""Turns read rows into the sample of one target."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fitserve.algorithms.contract import Sample
+from fitserve.errors import InvalidRows, quote
+from fitserve.evaluation.evidence import hash_rows
+from fitserve.training.plan import Plan
+from fitserve.training.rows import Layout, Rows
+
+_MOST_PIECES = 20_000
+
+
+def to_sample(plan: Plan, layout: Layout, place: int, rows: Rows) -> Sample:
+    y, weight = rows.Y[:, place], rows.weight
+    counts = np.ones(len(y)) if plan.has_precision_weights else weight
+    if layout.exposure:
+        y, weight = y / rows.X[:, -1], weight * rows.X[:, -1]
+    sample = Sample(
+        layout.features,
+        rows.X,
+        y.astype(np.int64) if layout.classes else np.ascontiguousarray(y),
+        layout.classes or [],
+        weight,
+        counts,
+        offset=rows.X[:, len(layout.features)].copy() if layout.offset else None,
+        groups=rows.groups,
+        times=rows.times,
+    )
+    is_gap = np.isnan(y)
+    if is_gap.all():
+        raise InvalidRows(f"None of the rows that count has a {quote(layout.targets[place].name)}.")
+    return _unfold_counts(sample.take(np.flatnonzero(~is_gap)) if is_gap.any() else sample)
+
+
+def _unfold_counts(sample: Sample) -> Sample:
+    """Cut the rows of a table of counts into pieces, down to single cases where they are few.
+
+    Such a table has a row for each outcome of each combination. Holding out whole rows would
+    leave a combination with only its other outcomes to learn from, and invert the figures.
+    Rows with features of their own stay whole, lest a model be tested on a copy of one.
+    """
+    counts = sample.counts
+    if len(sample) > _MOST_PIECES or counts.max() < 2 or (counts % 1).any():
+        return sample
+    twins = np.unique(hash_rows(sample.X, np.zeros(len(sample))), return_counts=True)[1]
+    if twins[twins > 1].sum() < len(sample) / 2:
+        return sample
+    pieces = np.ceil(counts * min(1, _MOST_PIECES / counts.sum()))
+    rows = np.repeat(np.arange(len(sample)), pieces.astype(np.int64))
+    cut = sample.take(rows)
+    return replace(cut, weight=cut.weight / pieces[rows], counts=cut.counts / pieces[rows])
