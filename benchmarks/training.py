@@ -31,6 +31,8 @@ FITS = [
     ("linear", "y", {}, linear_model.LinearRegression()),
     ("logistic", "label", {"alpha": 1e-4}, linear_model.LogisticRegression()),
     ("glm", "count", {"family": "poisson"}, linear_model.PoissonRegressor(alpha=0)),
+    # scikit-learn has no ordinal model, so its nearest one stands in.
+    ("ordinal", "grade", {}, linear_model.LogisticRegression()),
     ("svm", "label", {"kernel": "linear", "C": 1}, svm.LinearSVC()),
     (
         "svm",
@@ -68,6 +70,7 @@ def upload(server, table):
 def time_fits(server, rows):
     table = numeric_table(rows)
     table = table.with_columns(count=np.random.default_rng(0).poisson(np.exp(table["y"] / 10)))
+    table = table.with_columns(grade=(table["y"] > -1).cast(int) + (table["y"] > 1))
     dataset, features = upload(server, table), table.columns[:20]
     X = table.select(features).to_numpy(order="c")
     header(f"{rows:,} rows", "job, s", "library, s", "allowed, s")

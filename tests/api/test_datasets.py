@@ -156,6 +156,12 @@ def test_input_past_a_limit_is_refused(tmp_path):
             server.http.post("/datasets", content=gzip.compress(big)),
             server.http.post("/datasets", content=parquet(pl.DataFrame({"a": [1] * 100_000}))),
             server.http.post("/datasets", content="a,b,c,d,e,f\n1,2,3,4,5,6\n"),
+            server.http.post(
+                "/datasets",
+                content=pl.DataFrame({"a": [1] * 100_000})
+                .write_ipc_stream(None, compression="zstd")
+                .getvalue(),
+            ),
             server.http.post("/models", files={"file": big}),
             server.http.post("/predict/m", content=iter([big[:2000]])),
             server.http.post("/metrics", content=big[:2000]),
@@ -164,3 +170,12 @@ def test_input_past_a_limit_is_refused(tmp_path):
         assert all("limit" in refusal(response, 413) for response in responses)
         assert not list((tmp_path / "fitserve-data/scratch").iterdir())
         assert not list((tmp_path / "fitserve-data/store").iterdir())
+
+
+def test_a_file_that_unpacks_past_the_memory_cap_is_refused_and_leaves_nothing(tmp_path):
+    table = pl.select(text=pl.repeat("x" * 2000, 400_000) + pl.int_range(400_000).cast(str))
+    packed = table.write_ipc_stream(None, compression="zstd").getvalue()
+    with Server(tmp_path, "--no-worker", upload_memory_bytes=400 * 2**20) as server:
+        assert "memory" in refusal(server.http.post("/datasets", content=packed), 413)
+        assert not list((tmp_path / "fitserve-data/scratch").iterdir())
+        assert server.upload(gzip.compress(CSV.encode()))["rows"] == 2

@@ -154,7 +154,9 @@ def _search(
     most = params.trees or _MOST_TREES
     patience = int(np.clip(1.5 / options["learning_rate"], 10, 100))
     sizes = [size for size in (6, 31, 127) if size == 6 or size <= len(sample) / 15]
-    sizes = [params.max_leaves] if params.max_leaves else sizes[sample.n_scores > 5 :] or sizes
+    # Small trees pay off on few rows and few classes, and take the most rounds elsewhere.
+    is_large = sample.n_scores > 5 or len(sample) > 100_000
+    sizes = [params.max_leaves] if params.max_leaves else sizes[is_large:] or sizes
     curves = {}
 
     def loss(leaves: int) -> float:

@@ -9,7 +9,7 @@ from fitserve.algorithms.tuning import inner_splits, walk_down
 from fitserve.schemas.params import TreeParams
 from fitserve.scoring.features import Codes
 
-_TUNING_ROWS = 50_000
+_TUNING_ROWS = 25_000
 _MOST_ERRORS = 10_000_000
 
 
@@ -42,6 +42,8 @@ def _choose_leaf(grower: Grower, shape: dict[str, object], run: Run) -> int:
         return total
 
     sizes = [
-        leaf for leaf in (512, 256, 128, 64, 32, 16, 8, 4, 2, 1) if leaf <= len(splits[0][0]) / 8
+        leaf for leaf in (256, 128, 64, 32, 20, 12, 8, 4, 2, 1) if leaf <= len(splits[0][0]) / 8
     ]
-    return walk_down(sizes or [1], loss, patience=3)
+    # More rows than were tried bear larger leaves, though far from in proportion.
+    growth = max(1, len(sample) / _TUNING_ROWS) ** (1 / 3)
+    return round(growth * walk_down(sizes or [1], loss, patience=2 if folds == 1 else 3))

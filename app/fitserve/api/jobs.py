@@ -129,7 +129,7 @@ async def get_job(request: Request, service: TheService, id: JobId, wait: Wait =
     "/jobs/{id}/events",
     summary="Follow a job as server-sent events",
     response_class=StreamingResponse,
-    responses=gives("text/event-stream"),
+    responses=gives("text/event-stream", "object"),
 )
 async def follow_job(service: TheService, id: JobId) -> Response:
     """Each event's `data` is the job. The stream ends when the job does."""

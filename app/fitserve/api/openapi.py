@@ -34,9 +34,9 @@ def takes(
     return {"requestBody": {"required": True, "content": content | (others or {})}}
 
 
-def gives(media_type: str) -> dict[int | str, dict[str, Any]]:
-    """Return a route's `responses` for an answer that is text of this type."""
-    return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
+def gives(media_type: str, kind: str = "string") -> dict[int | str, dict[str, Any]]:
+    """Return a route's `responses` for an answer that is not JSON."""
+    return {200: {"content": {media_type: {"schema": {"type": kind}}}}}
 
 
 def complete_schema(app: FastAPI, public_paths: frozenset[str]) -> None:

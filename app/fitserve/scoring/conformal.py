@@ -44,7 +44,7 @@ class Conformal(Part):
                 f"This version was validated on {self.rows:,} rows, too few for an `interval` of "
                 f"{coverage:g}. The most they support is {most:.4f}."
             )
-        # The guarantee holds on average over calibration sets. Half a standard error more makes
-        # it hold for most single ones.
-        wary = coverage + 0.5 * math.sqrt(coverage * (1 - coverage) / self.rows)
+        # The guarantee holds on average over calibration sets. A quarter of a standard error
+        # more makes it hold for most single ones.
+        wary = coverage + 0.25 * math.sqrt(coverage * (1 - coverage) / self.rows)
         return self.scores[math.ceil(min(1, wary / most) * len(self.scores)) - 1]

@@ -26,6 +26,8 @@ from fitserve.tables.styles import Styles
 
 Result = TypeVar("Result")
 
+# How Zstandard and LZ4 frames begin.
+_COMPRESSED_FRAMES = (b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
 _LIGHT_BYTES = MIB // 4
 _helpers = Supervisor(preload=[__name__])
 
@@ -60,8 +62,10 @@ def prepare_upload(source: Path, options: ReadOptions, settings: Settings) -> Up
 def read_body(
     source: Path, options: ReadOptions, settings: Settings, columns: list[Column]
 ) -> Body:
-    # Arrow is the quick way to send a batch, which another process would slow.
-    if _is_packed(source, options) and BINARY_FORMATS.get(first_bytes(source)) != "arrow":
+    # Arrow is the quick way to send a batch, and holds no more than it seems unless compressed.
+    is_arrow = BINARY_FORMATS.get(first_bytes(source)) == "arrow"
+    is_plain_arrow = is_arrow and not any(map(source.read_bytes().__contains__, _COMPRESSED_FRAMES))
+    if _is_packed(source, options) and not is_plain_arrow:
         return _apart(_read_body, source, options, settings, columns)
     return _read_body(source, options, settings, columns)
 

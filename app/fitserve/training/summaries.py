@@ -50,7 +50,7 @@ def _fit_scale(
         return [], np.ones(len(sample))
     X = np.column_stack([sample.X[:, : len(sample.columns)], predicted])
     # On the log scale, a few wild errors cannot set the scale. The floor is for exact answers.
-    y = np.log(sizes + 0.1 * np.median(sizes) + 0.001 * sizes.mean())
+    y = np.log(sizes + 0.03 * np.median(sizes) + 0.001 * sizes.mean())
     columns = [*sample.columns, Number("")]
     sample = replace(sample, columns=columns, X=X, y=y, weight=sample.counts, offset=None)
     leaf = int(np.clip(np.sqrt(len(sample)), 15, 100))
@@ -60,9 +60,9 @@ def _fit_scale(
         member = fit_member("forest", params, sample.take(train), run).member
         member.link = Mean("log")
         spread[test] = member.predict(X[test])[:, 0]
+        member.weight = 0.5
         members.append(member)
-    # The mean of both would be steadier than what was calibrated, and so would cover too much.
-    return members[:1], spread
+    return members, spread
 
 
 def _order(scores: Array, counts: Array) -> Array:

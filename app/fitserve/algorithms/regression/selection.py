@@ -17,6 +17,7 @@ from fitserve.scoring.arrays import Array
 
 _ROUGH = 1e-5
 _PATIENCE = 3
+_MOST_ROWS = 200_000
 _MOST_TERMS_TRACED = 51
 _HIGHEST_DEGREE = 10
 
@@ -28,7 +29,7 @@ def trace_path(
     sample, whole, l1_ratio = problem.sample, problem.objective, params.l1_ratio or 0.0
     alphas = _grid(whole, l1_ratio) if params.alpha == "cv" else np.array([params.alpha])
     is_large = len(sample) * len(whole.is_penalised) > 1_000_000
-    splits = inner_splits(sample, run.seed, folds=1 if is_large else 5)
+    splits = inner_splits(sample, run.seed, folds=1 if is_large else 5, most_rows=_MOST_ROWS)
     if not splits:
         return [PathPoint(alpha=alphas[len(alphas) // 3], cv_loss=None, nonzero=0)]
     folds = [

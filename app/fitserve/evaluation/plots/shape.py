@@ -17,7 +17,7 @@ from fitserve.scoring.features import UNKNOWN_CODE, Codes
 from fitserve.scoring.trees import LEAF, Trees
 
 _MOST_PANELS = 24
-_MOST_LEVELS = 15
+_MOST_LEVELS = 30
 _MOST_CLASSES = 10
 _GRID = 80
 _TREE_DEPTH = 3
@@ -172,11 +172,11 @@ def _values(column: Column, count: int = 40) -> Array:
 def _label_ticks(axes: Axes, column: Column, values: Array) -> None:
     if isinstance(column, Category):
         labels = [short(level, 14) for level in column.levels[: len(values)]]
-        slant: dict[str, Any] = (
-            {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 28 else {}
-        )
+        slant: dict[str, Any] = {"rotation": 90} if sum(map(len, labels)) > 28 else {}
         axes.set_xticks(values, labels, size=8, **slant)
-        axes.margins(x=0.15)
+        axes.margins(x=0.3 / len(values))
+        if len(values) < len(column.levels):
+            axes.set_xlabel(f"{short(column.name)}: {len(values)} of {len(column.levels):,} levels")
     elif isinstance(column, Date):
         ticks = values[[0, len(values) // 2, -1]]
         axes.set_xticks(ticks, [show_value(column, tick) for tick in ticks], size=8)
