@@ -86,7 +86,7 @@ class Supervisor:
         child = processes.Process(target=_serve, args=(far_end, task, arguments, bool(keep_going)))
         child.start()
         far_end.close()
-        progress, deadline = 0.0, monotonic() + seconds
+        progress, deadline, has_finished = 0.0, monotonic() + seconds, False
         try:
             while True:
                 if pipe.poll(_SECONDS_BETWEEN_CHECKS):
@@ -94,6 +94,7 @@ class Supervisor:
                     if kind == "error":
                         raise value
                     if kind == "result":
+                        has_finished = True
                         return value
                     progress = value
                 if keep_going and not keep_going(progress):
@@ -109,10 +110,11 @@ class Supervisor:
             child.join()
             raise Crash(child.exitcode) from error
         finally:
-            child.kill()
-            child.join()
-            child.close()
             pipe.close()
+            # One that has answered is exiting, and freeing a large table would keep us waiting.
+            if not has_finished:
+                child.kill()
+                child.join()
 
 
 def call_by_name(module: str, function: str, *arguments: Any) -> Any:

@@ -384,3 +384,18 @@ def test_the_rating_table_multiplies_out_to_the_prediction(server):
     assert float(rows[""]["relativity"]) * float(rows["south"]["relativity"]) == approx(rate)
     band = next(one for one in version.report["actual_vs_expected"] if one["level"] == "south")
     assert (band["actual"], band["weight"]) == approx((rate, south["years"].sum()))
+
+
+def test_a_large_sparse_fit_from_a_rough_start_is_the_exact_one(server):
+    random = np.random.default_rng(0)
+    level = random.choice(
+        40, 210_000, p=np.geomspace(1, 0.001, 40) / np.geomspace(1, 0.001, 40).sum()
+    )
+    table = pl.DataFrame(
+        {"zone": np.char.add("z", level.astype(str)), "y": random.poisson(1 + level / 10)}
+    )
+
+    version = train(server, "glm", "y", {"family": "poisson"}, table, features=["zone"])
+
+    means = table.group_by("zone").agg(pl.col("y").mean())
+    assert version.predict(means)["predictions"] == approx(means["y"].to_list(), rel=1e-8)

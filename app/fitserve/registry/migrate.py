@@ -1,5 +1,6 @@
 """Brings the database up to date."""
 
+import fcntl
 from pathlib import Path
 
 from alembic import command
@@ -28,7 +29,12 @@ def migrate(database: Database) -> None:
     """Upgrade fitserve's tables and the queue's. Processes that start together take turns."""
     config = alembic_config()
     if database.is_sqlite:
-        with database.reading() as session:
+        # SQLite refuses at once, without waiting, a switch to WAL that meets another.
+        with (
+            Path(f"{database.engine.url.database}.lock").open("w") as turn,
+            database.reading() as session,
+        ):
+            fcntl.flock(turn, fcntl.LOCK_EX)
             session.connection().exec_driver_sql("PRAGMA journal_mode=WAL")
     with database.writing() as session:
         if not database.is_sqlite:

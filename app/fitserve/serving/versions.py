@@ -1,13 +1,14 @@
 """The versions that this process has loaded, and the references that lead to them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock
 from time import monotonic
 
 from sqlalchemy import select
 
-from fitserve.errors import FitserveError, NotFound, quote
+from fitserve.errors import FitserveError, InvalidRows, NotFound, quote
 from fitserve.logs import log
 from fitserve.registry import models
 from fitserve.registry.database import Database
@@ -102,7 +103,8 @@ class Versions:
         content = self._store.get(record.artifact_blob)
         artifact = load_artifact(content)
         # One prediction lays the scorers out, which the first request would otherwise wait for.
-        artifact.predict(artifact.reader.read(artifact.reader.flatten([artifact.example])))
+        with suppress(InvalidRows):
+            artifact.predict(artifact.reader.read(artifact.reader.flatten([artifact.example])))
         return Served(record.model, record.version, artifact, size=2 * len(content))
 
     def _evict(self) -> None:

@@ -24,9 +24,11 @@ def read_series(series: pl.Series, column: Column) -> tuple[Array, Array]:
     if (plain := _plain_values(series, column)) is None:
         values = _read_distinct(series, column)
     else:
-        values = plain.to_numpy(writable=True)
-        if len(rest := np.flatnonzero(~np.isfinite(values))):
-            values[rest] = _read_distinct(series.gather(rest), column)
+        values = plain.to_numpy()
+        if not len(rest := np.flatnonzero(~np.isfinite(values))):
+            return values, rest
+        values = values.copy()
+        values[rest] = _read_distinct(series.gather(rest), column)
     failed = np.flatnonzero(np.isinf(values))
     values[failed] = np.nan
     return values, failed

@@ -32,6 +32,8 @@ LIBRARIES = {"python": python_version()} | {
     name: version(name)
     for name in ("fitserve", "lightgbm", "numba", "numpy", "polars", "scikit-learn", "scipy")
 }
+_SHOWN_AS_ASKED = {"algorithm", "target", "weight", "offset", "exposure"}
+_SHOWN_AS_ASKED |= {"seed", "description", "tags"}
 _ROWS_VERIFIED = 1000
 _MOST_COEFFICIENTS = 50_000
 
@@ -126,13 +128,9 @@ def _threshold(plan: Plan, layout: Layout, report: AnyReport | None) -> float | 
     if isinstance(report, ClassificationReport):
         return report.threshold
     request = plan.request
-    return (
-        break_even(request.costs)
-        if request.costs
-        else 0.5
-        if request.threshold is None
-        else request.threshold
-    )
+    if request.costs:
+        return break_even(request.costs)
+    return 0.5 if request.threshold is None else request.threshold
 
 
 def _describe(
@@ -162,18 +160,7 @@ def _describe(
         }
     return VersionDetails(
         **insight,
-        **request.model_dump(
-            include={
-                "algorithm",
-                "target",
-                "weight",
-                "offset",
-                "exposure",
-                "seed",
-                "description",
-                "tags",
-            }
-        ),
+        **request.model_dump(include=_SHOWN_AS_ASKED),
         task=plan.task,
         params=plan.params.model_dump() | chosen,
         classes=artifact.classes,

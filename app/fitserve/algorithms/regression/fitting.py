@@ -104,11 +104,13 @@ def fit(sample: Sample, features: Design, params: PenalisedParams, run: Run) -> 
 
 
 def _rough_start(problem: Problem, l1: float, l2: float) -> Array | None:
-    """For a large GLM, return the fit of some rows, which saves most passes over all of them."""
+    """For a large table, return the fit of some rows, which saves most passes over all of them."""
     whole, rows = problem.objective, len(problem.sample)
-    if rows < 4 * _ROUGH_ROWS or not isinstance(whole, GlmObjective) or problem.link == "identity":
+    if rows < 4 * _ROUGH_ROWS or problem.link == "identity":
         return None
     part = problem.take(np.random.default_rng(0).choice(rows, _ROUGH_ROWS, replace=False))
+    if np.ptp(part.sample.y) == 0 or (part.sample.classes and not part.sample.prior.all()):
+        return None
     # The slight ridge holds the levels that these rows lack.
     theta = minimize(part.objective, l1=l1, l2=l2 + 1e-6, tolerance=1e-4).theta
     return theta if np.isfinite(whole.evaluate(theta)[0]) else None

@@ -92,7 +92,7 @@ class Problem:
         y, weight, offset = self.sample.y, self.sample.weight, self.sample.offset
         n_classes = len(self.sample.classes)
         if self.is_ordinal:
-            return CumulativeObjective(self.X[:, 1:], y, weight, offset, n_classes, self.link)
+            return CumulativeObjective(self.X, y, weight, offset, n_classes, self.link)
         if self.is_multinomial:
             return SoftmaxObjective(
                 self.X, y, weight, n_classes, baseline=self.has_baseline, intercept=self.intercept
