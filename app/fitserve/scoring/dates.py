@@ -41,7 +41,7 @@ def parse_date(text: str, style: str = ISO) -> set[float]:
     if "%" in style:
         try:
             moment = datetime.strptime(text, style)
-            return {moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()}
+            return {to_seconds(moment.replace(tzinfo=moment.tzinfo or UTC))}
         except ValueError:
             day, month = style.find("%d"), style.find("%m")
             style = ISO if min(day, month) < 0 else DAY_FIRST if day < month else MONTH_FIRST
@@ -53,6 +53,11 @@ def parse_date(text: str, style: str = ISO) -> set[float]:
             readings = (_seconds(parts[y], parts[m], parts[d], parts[3:]) for y, m, d in orders)
             return {seconds for seconds in readings if seconds is not None}
     return set()
+
+
+def to_seconds(moment: datetime) -> float:
+    # By way of microseconds, so that it rounds as a whole column does.
+    return min((moment - _EPOCH) // timedelta(microseconds=1) / 1e6, LATEST)
 
 
 def to_moment(seconds: float) -> datetime:
@@ -72,6 +77,6 @@ def _seconds(year: str, month: str, day: str, time: tuple[str, ...]) -> float | 
         parts = hours, int(minute or 0), int(whole or 0), int(fraction[:6].ljust(6, "0"))
         moment = datetime(years, months, int(day or 1), *parts, tzinfo=UTC)
         zone = timedelta(hours=int(zone_hours or 0), minutes=int(zone_minutes or 0))
-        return min((moment + zone if sign == "-" else moment - zone).timestamp(), LATEST)
+        return to_seconds(moment + zone if sign == "-" else moment - zone)
     except (ValueError, OverflowError):
         return None
