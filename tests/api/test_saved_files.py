@@ -306,3 +306,16 @@ def test_a_level_is_the_same_as_text_a_date_or_a_float32(server):
     assert version.predict_file(frame.write_ipc_stream(None).getvalue(), strict=True)[
         "predictions"
     ] == approx([5.5])
+
+
+def test_points_in_a_prediction_file_follow_its_other_columns_or_are_refused(server):
+    version = train(server, "x,z,y\n1,0,2.5\n2,1,4.5\n3,0,6.5\n4,5,8.5\n")
+
+    sheet = workbook({"A": (0, [["x", "z"], ["2.090", "1,5"]])})
+    assert version.predict_file(sheet)["predictions"] == approx([4180.5])
+    response = server.http.post(f"/predict/{version.name}", content='x,z\n2.090,"1,5"\n')
+    assert "?decimal=" in refusal(response)
+
+
+def test_serial_dates_are_pointed_out(server):
+    assert "serial dates" in server.upload("order_date,y\n45300,1\n45317,2\n")["warnings"][0]

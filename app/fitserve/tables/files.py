@@ -58,7 +58,7 @@ def open_table(
                 table = from_frame(_scan_binary(path, form, max_bytes), settings.max_columns)
             elif form == "xlsx":
                 notes = write_sheet(path, options.sheet, scratch, max_bytes)
-                head = find_head(scratch, ",", options.header_line)
+                head = find_head(scratch, "\t", options.header_line)
                 table = read_delimited(scratch, head, settings.max_columns, scratch, spelt=spelt)
                 table.notes.extend(notes)
             else:

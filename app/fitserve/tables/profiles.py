@@ -1,6 +1,8 @@
 """Describes a typed column."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from fitserve.tables.inference import Typed
 from fitserve.tables.levels import count_distinct, count_levels
 from fitserve.tables.reading import raw_value
 
+_DATE_NAME = re.compile(r"(?i)dat(e|um)|(day|time|_at|_on)$")
 _BINS = 20
 _MOST_LEVELS_SHOWN = 20
 _TEXTS_SEEN = 2000
@@ -64,11 +67,21 @@ def describe_strays(column: ColumnProfile) -> str:
     )
 
 
-def describe_respelling(column: ColumnProfile) -> str:
-    pairs = ", ".join(
-        f"{quote(old)} as {quote(new)}" for old, new in list(column.respelt.items())[:5]
-    )
-    return f"In column {quote(column.name)}, some spellings were merged: {pairs}."
+def warn_of(column: ColumnProfile) -> Iterator[str]:
+    """Yield what a user should know about how a column was read."""
+    name = quote(column.name)
+    if column.strays:
+        yield describe_strays(column)
+    if column.respelt:
+        pairs = (f"{quote(old)} as {quote(new)}" for old, new in list(column.respelt.items())[:5])
+        yield f"In column {name}, some spellings were merged: {', '.join(pairs)}."
+    ends = (column.min, column.max)
+    is_serial = all(isinstance(end, float) and 20_000 < end < 60_000 for end in ends)
+    if is_serial and _DATE_NAME.search(column.name):
+        yield (
+            f"Column {name} was read as numbers, but looks like a spreadsheet's serial dates. "
+            "If it is, format it as dates and save the file again."
+        )
 
 
 def _describe_numbers(present: pl.Series, rows: int) -> dict[str, Any]:

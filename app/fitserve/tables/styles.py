@@ -52,7 +52,7 @@ class Styles:
         has_commas = series.str.contains(",", literal=True).any()
         decimal = self._options.decimal
         if decimal is None and (has_commas or _shown_decimal(sample) is None):
-            decimal = self._decimal_of(series, unit, strict_as=name)
+            decimal = self._decimal_of(name, series, unit, has_fallback=False)
         is_grouped = series.str.contains(r"\d\.\d{3}").any() if decimal == "," else has_commas
         return Number(name, decimal or ".", bool(is_grouped), unit)
 
@@ -86,7 +86,9 @@ class Styles:
             return replace(column, style=style)
         if not isinstance(column, Number):
             return column
-        decimal = self._options.decimal or self._decimal_of(series, column.unit)
+        decimal = self._options.decimal or self._decimal_of(
+            column.name, series, column.unit, has_fallback=True
+        )
         if (
             decimal not in (None, column.decimal, self._options.decimal)
             and series.str.contains(_EITHER_MARK).any()
@@ -98,9 +100,9 @@ class Styles:
         return replace(column, decimal=decimal, is_grouped=True) if decimal else column
 
     def _decimal_of(
-        self, series: pl.Series, unit: str, strict_as: str | None = None
+        self, name: str, series: pl.Series, unit: str, *, has_fallback: bool
     ) -> DecimalMark | None:
-        """Return the mark, if anything shows it. Given a name, refuse a column that is in doubt."""
+        """Return the mark, if anything shows it. Refuse a column that is in doubt."""
         is_marked, is_unsure = series.str.contains("[.,]"), series.str.contains(_EITHER_MARK)
         if own := _shown_decimal(sample_of(series.filter(is_marked & ~is_unsure))):
             return own
@@ -122,10 +124,10 @@ class Styles:
             and (is_mixed or (is_sign(unit) and unit != "%"))
         ):
             return cast(DecimalMark, other)
-        if strict_as is None:
+        if has_fallback and not agreed:
             return None
         raise InvalidTable(
-            f"In column {quote(strict_as)}, the {quote(mark)} of {quote(unsure[0])} may mark "
+            f"In column {quote(name)}, the {quote(mark)} of {quote(unsure[0])} may mark "
             "decimals or thousands. Give the decimal mark: `?decimal=,` or `?decimal=.`"
         )
 

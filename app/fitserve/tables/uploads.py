@@ -19,7 +19,7 @@ from fitserve.storage import digest_of
 from fitserve.tables.files import BINARY_FORMATS, GZIP, first_bytes, open_table
 from fitserve.tables.inference import infer_type
 from fitserve.tables.levels import as_enum
-from fitserve.tables.profiles import describe_respelling, describe_strays, profile_column
+from fitserve.tables.profiles import profile_column, warn_of
 from fitserve.tables.raw import LARGE_BYTES, Columns, RawTable, settle
 from fitserve.tables.stored import TableFacts
 from fitserve.tables.styles import Styles
@@ -127,8 +127,7 @@ def _prepare(source: Path, options: ReadOptions, settings: Settings) -> Upload:
             profiles = _write_typed(raw, Styles(options, raw), parquet)
             rows, warnings = raw.rows, raw.notes
     source_blob, table_blob = hashing.result(), digest_of(parquet)
-    warnings += [describe_strays(column) for column in profiles if column.strays]
-    warnings += [describe_respelling(column) for column in profiles if column.respelt]
+    warnings += [warning for column in profiles for warning in warn_of(column)]
     identity = source_blob + options.model_dump_json(exclude_defaults=True)
     facts = TableFacts(
         id=digest_of(identity.encode())[:24],

@@ -1,4 +1,4 @@
-"""Writes a workbook's sheet as CSV, which is then read as any other is."""
+"""Writes a workbook's sheet as tab-separated text, which is then read as any other file is."""
 
 import csv
 from datetime import date, time, timedelta
@@ -26,7 +26,9 @@ def write_sheet(path: Path, name: str | None, target: Path, max_bytes: int) -> l
             "The file is no workbook, or is cut short. Send the table itself, plain or gzipped."
         ) from error
     with target.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(map(_spell_cell, row) for row in rows)
+        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(
+            map(_spell_cell, row) for row in rows
+        )
     return notes
 
 
