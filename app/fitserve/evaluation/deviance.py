@@ -54,5 +54,5 @@ class Distribution:
 
 
 def _log_ratio(y: Array, mu: Array) -> Array:
-    """Return y * log(y / mu), which is 0 where y is. SciPy's `xlogy` takes thrice the time."""
+    """Return y * log(y / mu), which is 0 where y is."""
     return y * np.log((y + (y == 0)) / mu)

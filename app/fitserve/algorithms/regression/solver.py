@@ -26,10 +26,6 @@ class Solution:
     runaway: Array | None = None
     """Under separation, which parameters grow without end."""
 
-    @property
-    def is_sound(self) -> bool:
-        return self.has_converged and self.runaway is None
-
 
 def minimize(
     objective: Objective,
