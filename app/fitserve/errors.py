@@ -1,7 +1,8 @@
 """Every expected failure, each with a stable code and the HTTP status that it earns."""
 
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -66,6 +67,26 @@ class InvalidRows(FitserveError):
 
     code = "invalid_rows"
     status = 422
+
+
+class RowError(InvalidRows):
+    """A fault in the row of this index. `rest` is the message after "Row N"."""
+
+    def __init__(self, row: int, rest: str) -> None:
+        super().__init__(row, rest)
+
+    def __str__(self) -> str:
+        return f"Row {self.args[0] + 1}{self.args[1]}"
+
+
+@contextmanager
+def counting_from(first_row: int) -> Iterator[None]:
+    """Where the block works on a run of rows, make its errors name the rows of the whole."""
+    try:
+        yield
+    except RowError as error:
+        error.args = error.args[0] + first_row, error.args[1]
+        raise
 
 
 class FitFailed(FitserveError):

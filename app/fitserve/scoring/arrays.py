@@ -1,13 +1,14 @@
 """Array types, for the type checker and for Numba."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 from numba import njit, types
 
 Array = np.ndarray[Any, Any]
+Result = TypeVar("Result")
 
 
 class Part(msgspec.Struct, tag=str.lower, tag_field="kind", dict=True, eq=False):
@@ -24,7 +25,10 @@ def writes(dtype: str, dimensions: int = 1) -> Any:
     return types.Array(getattr(types, dtype), dimensions, "C")
 
 
-def kernel(*arguments: Any, **options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def kernel(
+    *arguments: Any, returns: str = "void", **options: Any
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Compile a function at import, for these types alone, so that no request waits for it."""
-    signature = types.void(*(getattr(types, a) if isinstance(a, str) else a for a in arguments))
+    result, *inputs = (getattr(types, a) if isinstance(a, str) else a for a in (returns, *arguments))
+    signature = result(*inputs)
     return njit(signature, cache=True, nogil=True, error_model="numpy", **options)

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fitserve.errors import InvalidRows, quote
-from fitserve.scoring.arrays import Array, Part
+from fitserve.errors import RowError, quote
+from fitserve.scoring.arrays import Array, Part, kernel, reads
 from fitserve.scoring.columns import Column, Number
 from fitserve.scoring.conformal import Conformal
 from fitserve.scoring.member import Member, average
@@ -55,11 +55,8 @@ class Artifact(Part):
             answers = np.hstack([average(target.members, X, offset) for target in self.targets])
         if self.exposure:
             answers = answers * X[:, -1:]
-        if not np.isfinite(answers).all():
-            row = int(np.isfinite(answers).all(axis=1).argmin())
-            raise InvalidRows(
-                f"Row {row + 1} is too far from the training rows to have a finite prediction."
-            )
+        if (row := _first_not_finite(answers)) >= 0:
+            raise RowError(row, " is too far from the training rows to have a finite prediction.")
         return answers
 
     def _check_scales(self, X: Array) -> None:
@@ -71,9 +68,8 @@ class Artifact(Part):
                 need = (
                     "exposure needs a number from 0 up" if is_exposure else "offset needs a number"
                 )
-                raise InvalidRows(
-                    f"Row {is_valid.argmin() + 1}, column {quote(column.name)}: the {need}."
-                )
+                row = int(is_valid.argmin())
+                raise RowError(row, f", column {quote(column.name)}: the {need}.")
 
 
 def choose_classes(probabilities: Array, threshold: float | None) -> Array:
@@ -81,3 +77,14 @@ def choose_classes(probabilities: Array, threshold: float | None) -> Array:
     if threshold is None:
         return probabilities.argmax(axis=1)
     return (probabilities[:, 1] >= threshold).view(np.uint8)
+
+
+@kernel(reads("float64", 2), returns="int64")
+def _first_not_finite(answers: Array) -> int:
+    numbers, is_finite = answers.ravel(), True
+    for at in range(len(numbers)):
+        is_finite &= abs(numbers[at]) < np.inf
+    for at in range(0 if is_finite else len(numbers)):
+        if not np.isfinite(numbers[at]):
+            return at // answers.shape[1]
+    return -1

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
-from fitserve.scoring.arrays import Array, Part
+from fitserve.scoring.arrays import Array, Part, kernel, reads, writes
 
 KernelName = Literal["rbf", "poly", "sigmoid"]
 Activation = Literal["relu", "tanh", "logistic"]
@@ -35,9 +35,9 @@ class Linear(Part):
         """Roughly, the multiplications that one row takes."""
         return self.weights.size
 
-    def score(self, Z: Array) -> Array:
+    def score(self, Z: Array, floor: float = -np.inf) -> Array:
         scores = Z.dot(self.weights)
-        scores += self.bias
+        _add_bias(self.bias, floor, scores)
         return scores
 
 
@@ -63,19 +63,21 @@ class Kernel(Part):
         return self.head.score(self.similarities(Z))
 
     def similarities(self, Z: Array) -> Array:
-        products = Z.dot(self.support.T)
         if self.function == "rbf":
-            products -= self._half_norms
-            products -= 0.5 * np.einsum("ij,ij->i", Z, Z)[:, None]
-            products *= 2 * self.gamma
-            return np.exp(products, out=products)
+            ends = np.ones((len(Z), 2))
+            ends[:, 1] = np.vecdot(Z, Z)
+            exponents = np.concatenate((Z, ends), axis=1).dot(self._expansion)
+            return np.exp(exponents, out=exponents)
+        products = Z.dot(self.support.T)
         products *= self.gamma
         products += self.constant
         return products**self.degree if self.function == "poly" else np.tanh(products)
 
     @cached_property
-    def _half_norms(self) -> Array:
-        return 0.5 * np.einsum("ij,ij->i", self.support, self.support)
+    def _expansion(self) -> Array:
+        """The matrix that takes a row (z, 1, |z|^2) to -gamma |z - s|^2 for each support row s."""
+        norms = np.vecdot(self.support, self.support)
+        return self.gamma * np.vstack([2 * self.support.T, -norms, -np.ones_like(norms)])
 
 
 class Network(Part):
@@ -91,7 +93,15 @@ class Network(Part):
         return sum(layer.cost for layer in self.layers)
 
     def score(self, Z: Array) -> Array:
-        activate = ACTIVATIONS[self.activation]
         for layer in self.layers[:-1]:
-            Z = activate(layer.score(Z))
+            is_relu = self.activation == "relu"
+            Z = layer.score(Z, 0.0) if is_relu else ACTIVATIONS[self.activation](layer.score(Z))
         return self.layers[-1].score(Z)
+
+
+@kernel(reads("float64"), "float64", writes("float64", 2))
+def _add_bias(bias: Array, floor: float, scores: Array) -> None:
+    for row in range(len(scores)):
+        for place in range(len(bias)):
+            score = scores[row, place] + bias[place]
+            scores[row, place] = floor if score < floor else score

@@ -75,21 +75,21 @@ class Design(Part):
         ]
 
     def apply(self, X: Array) -> Array:
-        Z = np.zeros((len(X), self.width))
+        Z = np.empty((len(X), self.width))
         _expand(X, *self._packed, self.squash, Z)
         return Z
 
     @cached_property
     def _packed(self) -> tuple[Array, ...]:
         layout = np.zeros((len(self.blocks), 4), dtype=np.int64)
-        scaling = np.zeros((len(self.blocks), 3))
+        scaling = np.zeros((3, len(self.blocks)))
         slots: list[int] = []
         shares = np.zeros(self.width)
         start = 0
         for place, block in enumerate(self.blocks):
             layout[place, :2] = start, block.width
             if isinstance(block, Scaled):
-                scaling[place] = block.fill, block.centre, block.scale
+                scaling[:, place] = block.fill, block.centre, block.scale
             else:
                 layout[place, 2:] = len(slots), len(block.slots)
                 slots.extend(block.slots.tolist())
@@ -141,18 +141,30 @@ def _expand(
     squash: bool,
     Z: Array,
 ) -> None:
+    first = Z.shape[1] - len(products)
+    # Without categories or marks for gaps, each column stays in its place.
+    is_plain = first == len(layout) and not len(slots)
+    scaled = Z if is_plain else np.empty((1, len(layout)))
     for row in range(X.shape[0]):
-        for place in range(layout.shape[0]):
+        at = row if is_plain else 0
+        for place in range(len(layout)):
+            x = scaling[0, place] if np.isnan(X[row, place]) else X[row, place]
+            scaled[at, place] = (x - scaling[1, place]) / scaling[2, place]
+        for place in range(len(layout) if squash else 0):
+            if layout[place, 3] == 0:
+                # This is asinh, in a third of the library's time.
+                z = min(abs(scaled[at, place]), 12.0)
+                scaled[at, place] = np.copysign(np.log(z + np.sqrt(z * z + 1)), scaled[at, place])
+        for column in range(0 if is_plain else first):
+            Z[row, column] = 0.0
+        for place in range(0 if is_plain else len(layout)):
             x = X[row, place]
             start, width = layout[place, 0], layout[place, 1]
             table, entries = layout[place, 2], layout[place, 3]
             if entries == 0:
-                if np.isnan(x):
-                    x = scaling[place, 0]
-                    if width == 2:
-                        Z[row, start + 1] = 1.0
-                z = (x - scaling[place, 1]) / scaling[place, 2]
-                Z[row, start] = np.arcsinh(min(max(z, -12.0), 12.0)) if squash else z
+                Z[row, start] = scaled[0, place]
+                if width == 2:
+                    Z[row, start + 1] = np.isnan(x)
                 continue
             slot = UNKNOWN_SLOT
             if not x < 0:
@@ -162,9 +174,8 @@ def _expand(
             elif slot == UNKNOWN_SLOT:
                 for column in range(start, start + width):
                     Z[row, column] = shares[column]
-        first = Z.shape[1] - len(products)
-        for at in range(len(products)):
-            Z[row, first + at] = Z[row, products[at, 0]] * Z[row, products[at, 1]]
+        for term in range(len(products)):
+            Z[row, first + term] = Z[row, products[term, 0]] * Z[row, products[term, 1]]
 
 
 @kernel(
@@ -173,10 +184,12 @@ def _expand(
 def _look_up(X: Array, fills: Array, starts: Array, codes: Array, Z: Array) -> None:
     for row in range(X.shape[0]):
         for place in range(len(fills)):
+            Z[row, place] = fills[place] if np.isnan(X[row, place]) else X[row, place]
+        for place in range(len(fills) if len(codes) else 0):
             x = X[row, place]
             if starts[place] == starts[place + 1]:
-                Z[row, place] = fills[place] if np.isnan(x) else x
-            elif np.isnan(x):
+                continue
+            if np.isnan(x):
                 Z[row, place] = codes[starts[place + 1] - 1]
             else:
                 Z[row, place] = UNKNOWN_CODE if x < 0 else codes[starts[place] + int(x)]

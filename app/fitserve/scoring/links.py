@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from fitserve.schemas.params import LinkName
-from fitserve.scoring.arrays import Array, Part
+from fitserve.scoring.arrays import Array, Part, kernel, reads, writes
 
 INVERSES: dict[LinkName, Callable[[Array], Array]] = {
     "identity": lambda eta: eta,
@@ -36,8 +36,10 @@ class Binary(Part):
     function: LinkName = "logit"
 
     def apply(self, scores: Array) -> Array:
-        positive = INVERSES[self.function](scores)
-        return np.concatenate((1.0 - positive, positive), axis=1)
+        probabilities = np.empty((len(scores), 2))
+        is_logit = self.function == "logit"
+        _pair(np.exp(scores) if is_logit else INVERSES[self.function](scores), is_logit, probabilities)
+        return probabilities
 
 
 class Softmax(Part):
@@ -85,8 +87,36 @@ Link = Mean | Binary | Softmax | Shares | OneVsRest | Cumulative
 
 
 def softmax(scores: Array) -> Array:
-    # Shift by the row maximum: exp overflows above about 709.
-    powers = scores - scores.max(axis=1, keepdims=True)
+    powers = np.empty(scores.shape)
+    _shift(np.ascontiguousarray(scores, dtype=np.float64), powers)
     np.exp(powers, out=powers)
-    powers /= powers.sum(axis=1, keepdims=True)
+    _normalize(powers)
     return powers
+
+
+@kernel(reads("float64", 2), "boolean", writes("float64", 2))
+def _pair(positive: Array, are_odds: bool, probabilities: Array) -> None:
+    for row in range(len(positive)):
+        p = 1.0 / (1.0 + 1.0 / positive[row, 0]) if are_odds else positive[row, 0]
+        probabilities[row, 0], probabilities[row, 1] = 1.0 - p, p
+
+
+@kernel(reads("float64", 2), writes("float64", 2))
+def _shift(scores: Array, shifted: Array) -> None:
+    """Take each row's maximum from it: exp overflows above about 709."""
+    for row in range(len(scores)):
+        peak = scores[row, 0]
+        for place in range(scores.shape[1]):
+            peak = scores[row, place] if scores[row, place] > peak else peak
+        for place in range(scores.shape[1]):
+            shifted[row, place] = scores[row, place] - peak
+
+
+@kernel(writes("float64", 2), fastmath={"reassoc"})
+def _normalize(powers: Array) -> None:
+    for row in range(len(powers)):
+        total = 0.0
+        for place in range(powers.shape[1]):
+            total += powers[row, place]
+        for place in range(powers.shape[1]):
+            powers[row, place] /= total

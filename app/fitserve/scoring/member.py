@@ -9,7 +9,8 @@ from fitserve.scoring.arrays import Array, Part
 from fitserve.scoring.columns import Column
 from fitserve.scoring.dense import Kernel, Linear, Network
 from fitserve.scoring.derivation import Derived
-from fitserve.scoring.features import Features
+from fitserve.scoring.features import Design, Features
+from fitserve.scoring.folded import Folded
 from fitserve.scoring.links import Link
 from fitserve.scoring.trees import Trees
 
@@ -41,9 +42,18 @@ class Member(Part):
         ]
 
     def encode(self, X: Array) -> Array:
-        return self.features.apply(
-            np.hstack([one.apply(X) for one in self.derived]) if self.derived else X
-        )
+        return self.features.apply(self._derive(X) if self.derived else X)
+
+    def _derive(self, X: Array) -> Array:
+        return np.hstack([one.apply(X) for one in self.derived])
+
+    @cached_property
+    def _folded(self) -> Folded | None:
+        design, (scorer, *others) = self.features, self.scorers
+        if others or not (isinstance(design, Design) and isinstance(scorer, Linear)):
+            return None
+        is_plain = scorer.width == 1 and not (design.products or design.squash)
+        return Folded(design, scorer) if is_plain else None
 
     @cached_property
     def cost(self) -> int:
@@ -55,6 +65,8 @@ class Member(Part):
         )
 
     def score(self, X: Array) -> Array:
+        if self._folded:
+            return self._folded.score(self._derive(X) if self.derived else X)
         Z = self.encode(X)
         if len(self.scorers) == 1:
             return self.scorers[0].score(Z)
@@ -73,7 +85,8 @@ class Member(Part):
 
     @cached_property
     def _block_rows(self) -> int:
-        width = max(self.features.width, sum(scorer.width for scorer in self.scorers))
+        inputs = max(1, len(self.derived)) if self._folded else self.features.width
+        width = max(inputs, sum(scorer.width for scorer in self.scorers))
         return max(16, _BLOCK_NUMBERS // width)
 
 
