@@ -3,12 +3,14 @@
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from math import inf
 from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerContext
 from threading import Lock, Thread
 from time import monotonic
 from typing import Any, TypeVar
@@ -44,6 +46,11 @@ class Crash(Exception):
         )
 
 
+def count_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def on_parent_exit(action: Callable[[], object]) -> None:
     """Call `action` when the process that started this one ends, however it ends."""
     if parent := multiprocessing.parent_process():
@@ -64,6 +71,14 @@ class Supervisor:
 
     preload: list[str]
 
+    def context(self) -> ForkServerContext:
+        # Threads that spin while they wait would slow the API and the other children.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        processes = multiprocessing.get_context("forkserver")
+        # Each child imports the main script again, and so the command's module.
+        processes.set_forkserver_preload([*self.preload, "fitserve.cli.main"])
+        return processes
+
     def run(
         self,
         task: Callable[..., Result],
@@ -77,11 +92,7 @@ class Supervisor:
 
         Given `keep_going`, the task gets a last argument to report its progress to it by.
         """
-        # Threads that spin while they wait would slow the API and the other children.
-        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-        processes = multiprocessing.get_context("forkserver")
-        # Each child imports the main script again, and so the command's module.
-        processes.set_forkserver_preload([*self.preload, "fitserve.cli.main"])
+        processes = self.context()
         pipe, far_end = processes.Pipe(duplex=False)
         child = processes.Process(target=_serve, args=(far_end, task, arguments, bool(keep_going)))
         child.start()

@@ -72,11 +72,11 @@ class Command:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def fits(self):
-        """Return the fits' processes, which alone run at a lower priority."""
+        """Return the fits' processes, which alone run at the lowest priority."""
         found = []
         for process in self.descendants():
             with suppress(psutil.NoSuchProcess):
-                found += [process] * (process.nice() > os.nice(0) and is_running(process))
+                found += [process] * (process.nice() >= os.nice(0) + 10 and is_running(process))
         return found
 
     def stop(self, how=signal.SIGTERM):

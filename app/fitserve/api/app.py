@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -13,14 +14,16 @@ from fastapi_offline import FastAPIOffline
 from starlette.concurrency import run_in_threadpool
 from threadpoolctl import threadpool_limits
 
-from fitserve.api import datasets, health, jobs, metrics, models, predict
+from fitserve.api import datasets, health, jobs, metrics, models, ops, predict, protocols
 from fitserve.api.gate import PUBLIC_FILES, PUBLIC_PATHS, Gate
 from fitserve.api.openapi import complete_schema
+from fitserve.api.predictor import Predictor
 from fitserve.api.problems import handle_problems
 from fitserve.errors import Unavailable
 from fitserve.logs import configure_logs, log_fault
 from fitserve.processes import on_parent_exit
 from fitserve.serving.service import Service
+from fitserve.serving.tally import Tally
 from fitserve.settings import Settings
 
 _SECONDS_BETWEEN_REFRESHES = 0.25
@@ -30,10 +33,11 @@ Press **Authorize** and give the key that `fitserve serve` told you of. The exam
 service that was started with `--example`. Every error is an RFC 9457 problem document."""
 
 
-def create_app() -> Gate:
+def create_app(tally: Tally) -> Gate:
     """Return the ASGI application, on a database that is up to date."""
     configure_logs()
     service = Service(Settings())
+    predictor = Predictor(service, tally)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -42,9 +46,12 @@ def create_app() -> Gate:
         threadpool_limits(1, "blas")
         # The collector would otherwise walk every imported object in the middle of a batch.
         gc.freeze()
+        # The event loop waits this long, several times in a request, while a thread has the GIL.
+        sys.setswitchinterval(0.0002)
         follower = asyncio.create_task(_follow_registry(service))
         yield
         follower.cancel()
+        predictor.close()
 
     app = FastAPIOffline(
         title="fitserve",
@@ -52,17 +59,17 @@ def create_app() -> Gate:
         description=_DESCRIPTION,
         lifespan=lifespan,
         redoc_url=None,
-        static_url=PUBLIC_FILES.rstrip("/"),
+        static_url=PUBLIC_FILES,
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.service = service
-    for module in (datasets, jobs, predict, metrics, models, health):
+    app.state.service, app.state.predictor = service, predictor
+    for module in (datasets, jobs, predict, metrics, models, protocols, health, ops):
         app.include_router(module.router)
     handle_problems(app)
     complete_schema(app, PUBLIC_PATHS)
-    return Gate(app, service)
+    return Gate(app, service, predictor)
 
 
 async def _follow_registry(service: Service) -> None:

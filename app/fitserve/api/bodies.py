@@ -11,23 +11,14 @@ from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
-from fitserve.errors import InvalidRequest, MalformedBody, quote
+from fitserve.errors import InvalidRequest, quote
 from fitserve.schemas.base import Schema, validate
 from fitserve.schemas.training import RowSource
+from fitserve.serving.protocols.calls import parse_json
 from fitserve.settings import MIB
 
 _LISTS = ("target", "features", "exclude", "classes", "where", "tags")
 _OBJECTS = ("params", "types", "reference_levels", "validation", "costs", "where", "tags")
-
-
-def parse_json(body: bytes) -> Any:
-    try:
-        return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
-    except orjson.JSONDecodeError as error:
-        raise MalformedBody(
-            f"The body is not valid JSON at line {error.lineno}, column {error.colno}: "
-            f"{error.msg}. Write a missing value as null, not NaN."
-        ) from error
 
 
 def json_body(schema: type[Schema]) -> Callable[[Request], Awaitable[Schema]]:

@@ -1,8 +1,10 @@
 """`/datasets`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, BinaryIO
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
@@ -20,7 +22,9 @@ from fitserve.schemas.datasets import (
     ProfiledDataset,
     ReadOptions,
 )
-from fitserve.tables.uploads import prepare_upload
+from fitserve.settings import MIB
+from fitserve.tables.uploads import HELPERS, prepare_upload
+from fitserve.tables.writing import Download, write_dataset
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 
@@ -36,6 +40,7 @@ _BODIES = {
     "application/octet-stream": {"schema": FILE},
     "multipart/form-data": {"schema": {"type": "object", "properties": {"file": FILE}}},
 }
+_DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _MOST_CELLS = 1_000_000
 
 
@@ -91,6 +96,35 @@ def get_rows(
     columns = table.typed(table.profiles, limit)
     rows = zip(*(series.to_list() for series in columns.values()), strict=True)
     return DatasetRows(rows=[dict(zip(columns, row, strict=True)) for row in rows])
+
+
+@router.get(
+    "/{id}/download",
+    summary="Download a dataset as CSV or Parquet",
+    response_class=StreamingResponse,
+    responses={200: {"content": {kind: {"schema": FILE} for kind in _DOWNLOADS.values()}}},
+)
+def download_dataset(service: TheService, id: DatasetId, format: Download = "csv") -> Response:
+    """The values are as they were read. In CSV, text that looks like a formula follows a `'`."""
+    facts = service.open_table(id).facts
+    with service.settings.scratch_file() as path:
+        arguments = facts, service.settings, format, path
+        if facts.rows * len(facts.columns) > _MOST_CELLS:
+            HELPERS.run(write_dataset, arguments)
+        else:
+            write_dataset(*arguments)
+        # An open file outlasts its folder, so nothing is left however the download ends.
+        file, size = path.open("rb"), path.stat().st_size
+    headers = {
+        "Content-Length": str(size),
+        "Content-Disposition": f'attachment; filename="{facts.id}.{format}"',
+    }
+    return StreamingResponse(_chunks(file), headers=headers, media_type=_DOWNLOADS[format])
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        yield from iter(lambda: file.read(MIB), b"")
 
 
 @router.delete("/{id}", status_code=204, summary="Delete a dataset")

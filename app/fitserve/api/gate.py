@@ -1,67 +1,74 @@
-"""The way in for every request: the key, the limit on bodies, and the short cut to prediction."""
+"""The way in for every request: the key, the limit on bodies, and the short cuts to prediction."""
 
+import re
 from contextlib import suppress
+from functools import lru_cache
 from hmac import compare_digest
+from urllib.parse import unquote
 
 from fastapi import FastAPI
-from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from fitserve.api.predict import answer_request
-from fitserve.api.problems import as_failure, problem
-from fitserve.errors import TooLarge, Unauthorized
+from fitserve.api.predictor import Predictor, Protocol, find_route
+from fitserve.api.problems import problem
+from fitserve.errors import FitserveError, TooLarge, Unauthorized
+from fitserve.serving.protocols.calls import LOOP, MOST_LOOP_BYTES, Call
 from fitserve.serving.service import Service
 
-PUBLIC_PATHS = frozenset({"/health", "/ready", "/docs", "/openapi.json"})
-PUBLIC_FILES = "/docs/static/"
-_PREDICT = "/predict/"
-_JSON = (b"content-type", b"application/json")
+PUBLIC_FILES = "/docs/static"
+PUBLIC_PATHS = re.compile(
+    rf"/health|/ready|/docs|/openapi\.json|{PUBLIC_FILES}/.*"
+    r"|/v2/health/(live|ready)|/mlflow/[^/]+/(ping|health)"
+)
+_LONGEST_ROUTE = 200
 
 
 class Gate:
     """Refuses by default, so that a new route cannot be left open by an oversight."""
 
-    def __init__(self, app: FastAPI, service: Service) -> None:
-        self.app, self._service = app, service
+    def __init__(self, app: FastAPI, service: Service, predictor: Predictor) -> None:
+        self.app, self._service, self.predictor = app, service, predictor
         self._key = service.settings.admin_key().encode()
         self._max_body_bytes = service.settings.max_body_bytes
+        self.most_light_bytes = min(MOST_LOOP_BYTES, self._max_body_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         path, headers = scope["path"], dict(scope["headers"])
-        is_prediction = (
-            scope["method"] == "POST" and path.startswith(_PREDICT) and path.count("/") == 2
-        )
+        is_prediction = scope["method"] == "POST" and find_route(path)
         try:
-            self._check_key(scope, headers.get(b"authorization", b""))
+            self._check_key(scope, headers)
             receive = self._limit(path, headers, receive)
+        except FitserveError as error:
             if is_prediction:
-                # The router and its middleware would cost more than the prediction does.
-                reference, body = path[len(_PREDICT) :], await _read_body(receive)
-                content = await answer_request(
-                    self._service, reference, body, headers, scope["query_string"]
-                )
-        except Exception as error:
-            return await problem(as_failure(error))(scope, receive, send)
+                self.predictor.tally.count(("", "", error.status), 0, 0.0)
+            return await problem(error, path)(scope, receive, send)
         if is_prediction:
-            length = (b"content-length", b"%d" % len(content))
-            await send({"type": "http.response.start", "status": 200, "headers": [_JSON, length]})
-            return await send({"type": "http.response.body", "body": content})
+            # The router and its middleware would cost more than most predictions do.
+            return await (await self.predictor.respond(scope, receive))(scope, receive, send)
         # Starlette raises an exception again after its handler has answered and logged it.
         with suppress(Exception):
             await self.app(scope, receive, send)
         return None
 
-    def _check_key(self, scope: Scope, authorization: bytes) -> None:
-        scheme, _, key = authorization.partition(b" ")
-        if scheme.lower() == b"bearer" and compare_digest(key.strip(), self._key):
+    def open_light_call(self, url: bytes, headers: dict[bytes, bytes]) -> Call | None:
+        """Begin a POST, if it has the key and asks a version that is loaded for a prediction."""
+        path, _, query = url.partition(b"?")
+        route = len(path) < _LONGEST_ROUTE and _find_raw_route(path)
+        if route and self._has_key(headers) and (served := self._service.versions.loaded(route[1])):
+            return Call(route[0], served, self._service.settings, headers, query, b"", LOOP)
+        return None
+
+    def _has_key(self, headers: dict[bytes, bytes]) -> bool:
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and compare_digest(key.strip(), self._key)
+
+    def _check_key(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        is_public = scope["method"] in ("GET", "HEAD") and PUBLIC_PATHS.fullmatch(scope["path"])
+        if is_public or self._has_key(headers):
             return
-        path = scope["path"]
-        if scope["method"] in ("GET", "HEAD") and (
-            path in PUBLIC_PATHS or path.startswith(PUBLIC_FILES)
-        ):
-            return
+        key = headers.get(b"authorization", b"").partition(b" ")[2]
         raise Unauthorized(
             f"The key is {'wrong' if key else 'absent'}. Send `Authorization: Bearer KEY`, with "
             "FITSERVE_API_KEY or else the file `api-key` in the server's data folder."
@@ -92,13 +99,9 @@ class Gate:
         return counted
 
 
-async def _read_body(receive: Receive) -> bytes:
-    chunks = []
-    while (message := await receive())["type"] == "http.request":
-        chunks.append(message["body"])
-        if not message.get("more_body"):
-            return b"".join(chunks)
-    raise ClientDisconnect
+@lru_cache(maxsize=4096)
+def _find_raw_route(path: bytes) -> tuple[Protocol, str] | None:
+    return find_route(unquote(path))
 
 
 def _too_large(limit: int, setting: str) -> TooLarge:

@@ -7,14 +7,14 @@ from time import monotonic
 from typing import Annotated, Any
 
 import orjson
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
 from fitserve.api.bodies import check_one_source, is_form, json_body, save_form
 from fitserve.api.openapi import FILE, gives, takes
-from fitserve.api.parameters import Cursor, JobId, TheService, Wait
+from fitserve.api.parameters import Cursor, IdempotencyKey, JobId, TheService, Wait
 from fitserve.api.problems import problem
 from fitserve.errors import ERRORS, Conflict, FitserveError, InvalidRequest
 from fitserve.registry import jobs
@@ -29,6 +29,9 @@ from fitserve.tables.uploads import prepare_upload
 
 router = APIRouter(tags=["training"])
 
+ACCEPTED: dict[int | str, dict[str, Any]] = {
+    201: {"model": Job, "description": "The job succeeded within `wait`."}
+}
 _EXAMPLE = {
     "name": example.MODEL,
     "target": "species",
@@ -48,19 +51,14 @@ _FORM = {
     status_code=202,
     summary="Train a new version of a model",
     response_model=Job,
-    responses={201: {"model": Job, "description": "The job succeeded within `wait`."}},
+    responses=ACCEPTED,
     openapi_extra=takes(TrainRequest, _EXAMPLE, {"multipart/form-data": {"schema": _FORM}}),
 )
 async def train(
     request: Request,
     service: TheService,
     wait: Wait = 0,
-    idempotency_key: Annotated[
-        str | None,
-        Header(
-            pattern="^[ -~]{1,255}$", description="A repeat with this key returns the first job."
-        ),
-    ] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Starts a job on a dataset, on inline rows, or on a file sent as a form.
 
@@ -91,13 +89,19 @@ async def train(
             return service.submit(order, upload, idempotency_key)
 
         job = await run_in_threadpool(submit)
+    return await answer_with_job(request, service, job, wait)
 
+
+async def answer_with_job(request: Request, service: Service, job: Job, wait: float) -> Response:
+    path = request.scope["path"]
     if wait:
         job = await _wait_for(service, job.id, wait, request)
     if wait and job.status == "failed":
-        response = problem(ERRORS.get(job.error_code or "", FitserveError)(job.error), job=job)
+        response = problem(
+            ERRORS.get(job.error_code or "", FitserveError)(job.error), path, job=job
+        )
     elif wait and job.status == "cancelled":
-        response = problem(Conflict("The job was cancelled."), job=job)
+        response = problem(Conflict("The job was cancelled."), path, job=job)
     else:
         status = 201 if wait and job.status == "succeeded" else 202
         response = Response(job.model_dump_json(), status, media_type="application/json")
@@ -184,7 +188,7 @@ async def _poll(service: Service, job_id: str, seconds: float) -> AsyncIterator[
 def _read_job(service: Service, job_id: str) -> Job:
     with service.database.reading() as session:
         job = Job.model_validate(jobs.get_job(session, job_id))
-    if job.status == "succeeded":
+    if job.status == "succeeded" and job.kind == "train":
         # Whoever learns here of a new version must find it behind `live` and `latest` too.
         service.versions.refresh()
     return job

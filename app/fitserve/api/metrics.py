@@ -7,7 +7,7 @@ import numpy as np
 from fastapi import APIRouter, Depends, Path, Query, Response
 from pydantic import TypeAdapter
 
-from fitserve.api.bodies import check_one_source, json_body, parse_json
+from fitserve.api.bodies import check_one_source, json_body
 from fitserve.api.openapi import gives, takes
 from fitserve.api.parameters import ModelName, Reference, TheService, shown
 from fitserve.errors import InvalidRequest, InvalidRows, NotFound, quote, suggest
@@ -29,6 +29,7 @@ from fitserve.schemas.training import Decision, RowSource
 from fitserve.scoring.arrays import Array
 from fitserve.serving import example
 from fitserve.serving.assessment import Source, Subject, assess, compare, read_source
+from fitserve.serving.protocols.calls import parse_json
 from fitserve.serving.service import Service
 from fitserve.serving.versions import parse_reference
 

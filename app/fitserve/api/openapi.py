@@ -1,5 +1,6 @@
 """Describes to OpenAPI what FastAPI cannot see: bodies that we read, the key, and problems."""
 
+import re
 from typing import Any
 
 from fastapi import FastAPI
@@ -7,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from fitserve.api.parameters import shown
-from fitserve.api.problems import MEDIA_TYPE
+from fitserve.api.problems import media_type_for
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.schemas.training import JobProblem
 
@@ -39,7 +40,7 @@ def gives(media_type: str, kind: str = "string") -> dict[int | str, dict[str, An
     return {200: {"content": {media_type: {"schema": {"type": kind}}}}}
 
 
-def complete_schema(app: FastAPI, public_paths: frozenset[str]) -> None:
+def complete_schema(app: FastAPI, public_paths: re.Pattern[str]) -> None:
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
@@ -53,10 +54,10 @@ def complete_schema(app: FastAPI, public_paths: frozenset[str]) -> None:
         for name in ("HTTPValidationError", "ValidationError"):
             schemas.pop(name, None)
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        failure = {"content": {MEDIA_TYPE: {"schema": reference(JobProblem)}}}
         for path, operations in document["paths"].items():
+            failure = {"content": {media_type_for(path): {"schema": reference(JobProblem)}}}
             for operation in operations.values():
-                operation["security"] = [] if path in public_paths else [{"key": []}]
+                operation["security"] = [] if public_paths.fullmatch(path) else [{"key": []}]
                 operation["responses"].pop("422", None)
                 operation["responses"]["4XX"] = failure | {
                     "description": "The request is at fault."

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 
 from fitserve.schemas.base import NAME_PATTERN
 from fitserve.serving import example
@@ -34,6 +34,10 @@ Reference = Annotated[
     ),
 ]
 Cursor = Annotated[str | None, Query(pattern=NAME_PATTERN, description="The last page's `next`.")]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(pattern="^[ -~]{1,255}$", description="A repeat with this key returns the first job."),
+]
 Wait = Annotated[
     float,
     Query(

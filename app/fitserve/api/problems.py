@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
+import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -14,12 +15,23 @@ from fitserve.logs import log_fault
 from fitserve.schemas.base import describe
 from fitserve.schemas.training import Job, JobProblem
 
-MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+_MLFLOW_CODES = {
+    401: "UNAUTHENTICATED",
+    404: "RESOURCE_DOES_NOT_EXIST",
+    500: "INTERNAL_ERROR",
+    503: "TEMPORARILY_UNAVAILABLE",
+}
 
 
-def problem(error: FitserveError, *, job: Job | None = None) -> Response:
-    return _respond(error.status, error.code, str(error), _HEADERS.get(error.status), job)
+def media_type_for(path: str) -> str:
+    """Other servers' clients read the text of an error only if it comes as plain JSON."""
+    is_foreign = path.startswith(("/v2/", "/mlflow/")) or path == "/v2"
+    return "application/json" if is_foreign else "application/problem+json"
+
+
+def problem(error: FitserveError, path: str, *, job: Job | None = None) -> Response:
+    return _respond(path, error.status, error.code, str(error), _HEADERS.get(error.status), job)
 
 
 def as_failure(error: Exception) -> FitserveError:
@@ -32,29 +44,38 @@ def as_failure(error: Exception) -> FitserveError:
 def handle_problems(app: FastAPI) -> None:
     @app.exception_handler(FitserveError)
     @app.exception_handler(Exception)
-    async def failed(_: Request, error: Exception) -> Response:
-        return problem(as_failure(error))
+    async def failed(request: Request, error: Exception) -> Response:
+        return problem(as_failure(error), request.scope["path"])
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         faults: list[dict[str, Any]] = [dict(one, loc=one["loc"][1:]) for one in error.errors()]
-        return problem(InvalidRequest(describe(faults)))
+        return problem(InvalidRequest(describe(faults)), request.scope["path"])
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
+        path = request.scope["path"]
         if error.status_code == 400:
-            return problem(MalformedBody(f"The form cannot be read: {error.detail}"))
+            return problem(MalformedBody(f"The form cannot be read: {error.detail}"), path)
         status = HTTPStatus(error.status_code)
-        detail = (
-            f"{request.method} {quote(request.scope['path'])} is not a route. /docs lists them."
-        )
-        return _respond(status, status.name.lower(), detail, error.headers, None)
+        detail = f"{request.method} {quote(path)} is not a route. /docs lists them."
+        return _respond(path, status, status.name.lower(), detail, error.headers, None)
 
 
 def _respond(
-    status: int, code: str, detail: str, headers: Mapping[str, str] | None, job: Job | None
+    path: str,
+    status: int,
+    code: str,
+    detail: str,
+    headers: Mapping[str, str] | None,
+    job: Job | None,
 ) -> Response:
+    media_type, more = media_type_for(path), {}
+    if media_type == "application/json":
+        status, more = 400 if status == 422 else status, {"error": detail}
+    if path.startswith("/mlflow/"):
+        more = {"error_code": _MLFLOW_CODES.get(status, "BAD_REQUEST"), "message": detail}
     title = HTTPStatus(status).phrase
     document = JobProblem(title=title, status=status, code=code, detail=detail, job=job)
-    body = document.model_dump_json(exclude=None if job else {"job"})
-    return Response(body, status, headers, MEDIA_TYPE)
+    fields = document.model_dump(mode="json", exclude=None if job else {"job"})
+    return Response(orjson.dumps(fields | more), status, headers, media_type)

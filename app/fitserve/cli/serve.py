@@ -6,6 +6,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from threading import Event, Thread
 
 import uvicorn
@@ -13,6 +14,8 @@ from uvicorn.supervisors import Multiprocess
 
 from fitserve.errors import FitserveError
 from fitserve.logs import configure_logs, log
+from fitserve.processes import call_by_name
+from fitserve.serving.tally import Tally
 from fitserve.settings import Settings
 
 _SECONDS_TO_DRAIN = 10
@@ -37,8 +40,9 @@ def run_service(
     shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     address = f"http://{shown}:{listener.getsockname()[1]}"
     config = uvicorn.Config(
-        "fitserve.api.app:create_app",
+        partial(call_by_name, "fitserve.api.app", "create_app", Tally.create(settings.folder())),
         factory=True,
+        http="fitserve.api.connection:Connection",
         workers=processes,
         ws="none",
         log_level="warning",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from fitserve.errors import Conflict, FitFailed, FitserveError, NotFound, quote
@@ -25,6 +25,11 @@ def get_job(session: Session, job_id: str, *, lock: bool = False) -> JobRecord:
     if record := session.scalar(query.with_for_update() if lock else query):
         return record
     raise NotFound(f"There is no job {quote(job_id)}. GET /jobs lists them.")
+
+
+def count_active(session: Session) -> dict[str, int]:
+    query = select(JobRecord.status, func.count()).where(JobRecord.status.in_(ACTIVE))
+    return dict.fromkeys(ACTIVE, 0) | dict(session.execute(query.group_by(JobRecord.status)).all())
 
 
 def start_job(session: Session, job_id: str, cause: str) -> Attempt | None:
@@ -50,6 +55,10 @@ def held_job(session: Session, attempt: Attempt, *, lock: bool = True) -> JobRec
     """Return the job if it still belongs to this attempt."""
     job = get_job(session, attempt.job_id, lock=lock)
     return job if job.status == "running" and job.attempt == attempt.number else None
+
+
+def finish_job(job: JobRecord, warnings: list[str]) -> None:
+    job.status, job.progress, job.finished_at, job.warnings = "succeeded", 1.0, now(), warnings
 
 
 def fail_job(job: JobRecord, error: FitserveError) -> None:

@@ -8,6 +8,7 @@ from sqlalchemy import Select, delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from fitserve.errors import Conflict, InvalidRequest, NotFound, quote, quote_all
+from fitserve.registry.jobs import finish_job
 from fitserve.registry.records import (
     AliasMoveRecord,
     AliasRecord,
@@ -21,6 +22,7 @@ from fitserve.schemas.models import Model
 
 LIVE = "live"
 LATEST = "latest"
+_NAMES_IN_A_QUERY = 500
 
 
 def get_revision(session: Session) -> int:
@@ -40,8 +42,8 @@ def select_models() -> Select[Any]:
 def get_model(session: Session, name: str) -> ModelRecord:
     if record := session.scalar(select_models().where(ModelRecord.name == name)):
         return record
-    latest = select(JobRecord).filter_by(model=name).order_by(JobRecord.serial.desc()).limit(1)
-    job = session.scalar(latest)
+    fits = select(JobRecord).filter_by(model=name, kind="train")
+    job = session.scalar(fits.order_by(JobRecord.serial.desc()).limit(1))
     advice = "GET /models lists them."
     if job and job.status != "succeeded":
         advice = f"Its last job, {job.id}, has the status `{job.status}`."
@@ -69,6 +71,26 @@ def get_aliases(session: Session, name: str) -> dict[int, list[str]]:
     for alias in session.scalars(select(AliasRecord).filter_by(model=name).order_by("alias")):
         aliases[alias.version].append(alias.alias)
     return aliases
+
+
+def get_numbers(session: Session, name: str) -> list[int]:
+    return sorted(session.scalars(select(VersionRecord.version).filter_by(model=name)))
+
+
+def get_selectors(session: Session, names: Iterable[str]) -> dict[tuple[str, str], int]:
+    """Return the version that each number, alias and `latest` of these models names."""
+    found, listed = {}, list(names)
+    for start in range(0, len(listed), _NAMES_IN_A_QUERY):
+        some = listed[start : start + _NAMES_IN_A_QUERY]
+        versions = select(VersionRecord.model, VersionRecord.version)
+        for name, number in session.execute(
+            versions.where(VersionRecord.model.in_(some)).order_by(VersionRecord.version)
+        ):
+            found[name, str(number)] = found[name, LATEST] = number
+        aliases = select(AliasRecord.model, AliasRecord.alias, AliasRecord.version)
+        for name, alias, number in session.execute(aliases.where(AliasRecord.model.in_(some))):
+            found[name, alias] = number
+    return found
 
 
 def get_version(session: Session, name: str, selector: str) -> VersionRecord:
@@ -108,8 +130,8 @@ def publish_version(session: Session, job: JobRecord, version: VersionRecord) ->
     job.promoted = is_first if promote is None else promote
     if job.promoted:
         move_alias(session, job.model, LIVE, version.version, actor=f"job {job.id}")
-    job.status, job.progress, job.finished_at = "succeeded", 1.0, now()
-    job.version, job.warnings = version.version, version.details["warnings"]
+    job.version = version.version
+    finish_job(job, version.details["warnings"])
 
 
 def move_alias(

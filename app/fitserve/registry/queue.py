@@ -31,7 +31,10 @@ class Queue:
     def add(
         self, session: Session, request: dict[str, Any], *, key: str | None, job_id: str | None
     ) -> JobRecord:
-        """Record and enqueue a job in the caller's transaction, or return the one of this key."""
+        """Record and enqueue a job in the caller's transaction, or return the one of this key.
+
+        A request that names a `version` is a batch for it to predict.
+        """
         if key and (job := session.scalar(select(JobRecord).filter_by(idempotency_key=key))):
             if job.request != request:
                 raise InvalidRequest(
@@ -42,7 +45,9 @@ class Queue:
         job = JobRecord(
             id=job_id or uuid4().hex,
             idempotency_key=key,
+            kind="batch" if "version" in request else "train",
             model=request["name"],
+            version=request.get("version"),
             dataset=request["dataset"],
             request=request,
         )

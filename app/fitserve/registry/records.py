@@ -85,6 +85,7 @@ class JobRecord(Record):
     serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    kind: Mapped[str] = mapped_column(server_default="train")
     model: Mapped[str] = mapped_column(index=True)
     dataset: Mapped[str] = mapped_column(index=True)
     request: Mapped[dict[str, Any]]
@@ -94,6 +95,7 @@ class JobRecord(Record):
     """Counts the starts. Only the latest may report on the job or end it."""
     crashes: Mapped[int] = mapped_column(default=0)
     version: Mapped[int | None]
+    result: Mapped[str | None]
     promoted: Mapped[bool] = mapped_column(default=False)
     warnings: Mapped[list[Any]] = mapped_column(default=list)
     error: Mapped[str | None]

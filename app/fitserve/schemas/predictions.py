@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fitserve.schemas.base import Answer, Label, Probability, Request
+from fitserve.schemas.base import Answer, Label, Name, Probability, Request
 
 
-class PredictOptions(Request):
+class ScoreOptions(Request):
     threshold: Probability | None = None
     """For two classes, the probability from which the positive one is predicted."""
     strict: bool = False
@@ -18,6 +18,9 @@ class PredictOptions(Request):
     """A coverage, such as 0.9: adds `intervals` for numbers, or `sets` of classes."""
     explain: bool = False
     """Adds `explanations`."""
+
+
+class PredictOptions(ScoreOptions):
     columns: list[str] | None = None
     """The order of the values in rows sent as lists; by default the version's `features`."""
 
@@ -25,6 +28,13 @@ class PredictOptions(Request):
 class PredictRequest(PredictOptions):
     rows: list[dict[str, Any]] | list[list[Any]] = Field(min_length=1)
     """Raw values, as in the training table: records, or lists. Null is a missing value."""
+
+
+class BatchRequest(ScoreOptions):
+    dataset: Name
+    """The id of the dataset to score."""
+    keep: list[str] = Field([], max_length=10_000)
+    """The dataset's columns to put before the predictions, such as its identifier."""
 
 
 class Candidate(Answer):

@@ -140,11 +140,14 @@ class TrainRequest(Decision, RowSource):
 
 class Job(Answer):
     id: str
+    kind: Literal["train", "batch"]
     status: JobStatus
     model: str
     version: int | None
-    """The version that the job published."""
+    """The version that the job published, or that a batch is predicted by."""
     dataset: str
+    result: str | None
+    """The id of the dataset that a batch made."""
     progress: float
     """From 0 to 1."""
     error: str | None

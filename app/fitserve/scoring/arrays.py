@@ -29,6 +29,8 @@ def kernel(
     *arguments: Any, returns: str = "void", **options: Any
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Compile a function at import, for these types alone, so that no request waits for it."""
-    result, *inputs = (getattr(types, a) if isinstance(a, str) else a for a in (returns, *arguments))
+    result, *inputs = (
+        getattr(types, a) if isinstance(a, str) else a for a in (returns, *arguments)
+    )
     signature = result(*inputs)
     return njit(signature, cache=True, nogil=True, error_model="numpy", **options)

@@ -28,6 +28,8 @@ UNSEEN = -1.0
 NO_WORD = -1.0
 MOST_WORDS = 48
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
+# One that no other decimal mark could read as thousands.
+_SURE_NUMBER = re.compile(r"-?[0-9]{1,20}(\.([0-9]{1,2}|[0-9]{4,20}))?")
 _WORD = re.compile(r"\w+")
 _MOST_CHARACTERS = 2000
 
@@ -48,6 +50,8 @@ class Number(Part):
         elif value is None:
             return nan
         elif isinstance(value, str):
+            if self.decimal == "." and self.unit != "%" and _SURE_NUMBER.fullmatch(value):
+                return float(value)
             return self._read_text(spell(value))
         elif isinstance(value, bool) and (self.low, self.high) == (0, 1):
             return float(value)

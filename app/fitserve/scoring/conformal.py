@@ -8,6 +8,8 @@ from fitserve.errors import InvalidRequest
 from fitserve.scoring.arrays import Array, Part
 from fitserve.scoring.member import Member, average
 
+_SIDES = np.array([-1.0, 1.0])
+
 
 class Conformal(Part):
     scores: np.ndarray
@@ -24,13 +26,14 @@ class Conformal(Part):
         self, features: Array, predictions: Array, coverage: float, exposure: Array | None
     ) -> Array:
         """Return (n_rows, 2) ends, equally far from the prediction but for the target's bounds."""
-        spread = np.ones((len(features), 1))
         if self.scale:
-            spread = average(self.scale, np.column_stack([features, predictions]))
+            spread = average(self.scale, np.concatenate((features, predictions[:, None]), axis=1))
+        else:
+            spread = np.ones((len(features), 1))
         if exposure is not None:
             # A total over an exposure scatters as a sum of that many units does.
             spread = spread * np.sqrt(exposure)[:, None]
-        ends = predictions[:, None] + spread * self._quantile(coverage) * np.array([-1, 1])
+        ends = predictions[:, None] + spread * (self._quantile(coverage) * _SIDES)
         return ends.clip(self.low, self.high)
 
     def sets(self, probabilities: Array, coverage: float) -> Array:

@@ -73,7 +73,6 @@ def explain(artifact: Artifact, X: Array, target: int, classes: Array | None) ->
     scores = (all_scores * readouts).sum(axis=1) + constant
 
     contributions = np.zeros(X.shape)
-    sources = np.array([source for source, _ in member.describe(artifact.features)])
     start = 0
     for scorer in member.scorers:
         own, start = readouts[:, start : start + scorer.width], start + scorer.width
@@ -83,7 +82,11 @@ def explain(artifact: Artifact, X: Array, target: int, classes: Array | None) ->
         else:
             assert isinstance(scorer, Linear)
             part = _linear_shapley(member, Z[rows], own[rows] @ scorer.weights.T)
-        np.add.at(contributions, np.ix_(rows, sources), part)
+        if member.derived:
+            sources = np.array([source for source, _ in member.describe(artifact.features)])
+            np.add.at(contributions, np.ix_(rows, sources), part)
+        else:
+            contributions[rows, : part.shape[1]] += part
 
     scale = _scale_of(member)
     if artifact.offset:
@@ -113,9 +116,13 @@ def _linear_shapley(member: Member, Z: Array, weights: Array) -> Array:
     design, means = member.features, member.input_means
     assert isinstance(design, Design)
     assert means is not None
+    moves, n_plain = Z - means, len(design.owners)
     contributions = np.zeros((len(Z), len(design.blocks)))
-    moves = Z - means
-    for column, factors in enumerate(design.factors):
+    if n_plain:
+        owners, starts = design.runs
+        parts = weights[:, :n_plain] * moves[:, :n_plain]
+        contributions[:, owners] = np.add.reduceat(parts, starts, axis=1)
+    for column, factors in enumerate(design.factors[n_plain:], n_plain):
         if len(factors) == 1:
             contributions[:, design.owners[factors[0][0]]] += weights[:, column] * moves[:, column]
             continue

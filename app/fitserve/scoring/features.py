@@ -58,6 +58,11 @@ class Design(Part):
         return [place for place, block in enumerate(self.blocks) for _ in range(block.width)]
 
     @cached_property
+    def runs(self) -> tuple[Array, Array]:
+        """The features that have any such column, and the first column of each."""
+        return np.unique(self.owners, return_index=True)
+
+    @cached_property
     def terms(self) -> list[tuple[int, ...]]:
         """For each column, those before the products that multiply to it: (2, 2, 5) is x^2:z."""
         terms: list[tuple[int, ...]] = [(column,) for column in range(len(self.owners))]

@@ -38,7 +38,9 @@ class Binary(Part):
     def apply(self, scores: Array) -> Array:
         probabilities = np.empty((len(scores), 2))
         is_logit = self.function == "logit"
-        _pair(np.exp(scores) if is_logit else INVERSES[self.function](scores), is_logit, probabilities)
+        _pair(
+            np.exp(scores) if is_logit else INVERSES[self.function](scores), is_logit, probabilities
+        )
         return probabilities
 
 

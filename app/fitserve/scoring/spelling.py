@@ -41,6 +41,9 @@ _PLAIN |= {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}
 _BARE = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _IS_NEGATIVE = {"": False, "+": False, "-": True, "()": True}
 _LONGEST_NUMBER = 400
+# Polars applies these two to whole columns.
+FORMULA = r"^\s*[-=+@]"
+HARMLESS = r"^\s*[-+]+[0-9.,]*([eE][-+]?[0-9]+)?\s*$"
 
 
 def is_gap(text: str) -> bool:
@@ -84,6 +87,12 @@ def spell(value: object) -> str:
         if float(single) == value and np.float32(short) == single and len(repr(value)) > 15:
             return repr(float(short))
     return str(value).strip().strip("\0")
+
+
+def as_cell(value: object) -> str:
+    """Spell a value so that a spreadsheet does not run a user's text as a formula."""
+    text = "" if value is None else spell(value)
+    return f"'{text}" if re.match(FORMULA, text) and not re.match(HARMLESS, text) else text
 
 
 def fold(text: str) -> str:

@@ -75,6 +75,7 @@ def _tests(trees: "Trees", nodes: Array, sizes: Array) -> tuple[Array, Array, Ar
     counts = np.zeros(len(trees.splits_by_set) + 1, dtype=np.int64)
     for place in np.unique(feature).tolist():
         own = np.flatnonzero(feature == place)
+        fields: tuple[Array | int, ...]
         if trees.splits_by_set[place]:
             codes = np.arange(_MOST_LEVELS)
             held = trees.sets.take(threshold[own, None].astype(np.int64) + codes, mode="clip")
@@ -129,7 +130,12 @@ def _fill_planes(Z: Array, kinds: Array, bounds: Array, thresholds: Array, plane
     n_rows = len(Z)
     values, ranks = np.empty(n_rows), np.empty(n_rows, dtype=np.int64)
     for index in range(len(kinds)):
-        place, kind, number, plane = kinds[index, 0], kinds[index, 1], kinds[index, 2], planes[index]
+        place, kind, number, plane = (
+            kinds[index, 0],
+            kinds[index, 1],
+            kinds[index, 2],
+            planes[index],
+        )
         if index == 0 or place != kinds[index - 1, 0]:
             for row in range(n_rows):
                 values[row] = Z[row, place]

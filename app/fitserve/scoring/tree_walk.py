@@ -125,9 +125,7 @@ def _fill_keys(Z: Array, row: int, splits_by_set: Array, keys: Array, at: int) -
 
 
 @njit(inline="always")
-def _descend(
-    nodes: Array, sets: Array, keys: Array, at: Array, pairs: Array, count: int
-) -> None:
+def _descend(nodes: Array, sets: Array, keys: Array, at: Array, pairs: Array, count: int) -> None:
     """Take the first pairs to their leaves. Each is its place in `at`, and its row's first key."""
     while count:
         kept = 0

@@ -47,7 +47,8 @@ class Trees(Part):
 
     @property
     def cost(self) -> int:
-        return 200 * len(self.roots)
+        # Small trees are swept whole, and deep ones are mostly walked.
+        return min(len(self.feature) // 4, 150 * len(self.roots))
 
     @cached_property
     def depth(self) -> int:

@@ -1,125 +1,173 @@
-"""Turns read rows into the answer to a prediction request."""
+"""Scores read rows with a request's options, whichever way they came and are to leave."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fitserve.errors import InvalidRequest, InvalidRows, TooLarge
-from fitserve.schemas.predictions import PredictOptions
+from fitserve.errors import InvalidRequest, InvalidRows, TooLarge, counting_from
+from fitserve.schemas.predictions import ScoreOptions
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact, Label, Target, choose_classes
 from fitserve.scoring.conformal import Conformal
 from fitserve.scoring.explain import explain, explanation_cost
-from fitserve.serving.versions import Served
+from fitserve.scoring.reader import Rows, Surprise
 
 MOST_PROBABILITIES = 20_000_000
 # In multiplications: about a minute of one core.
 _EXPLANATION_BUDGET = 5e11
 _MOST_CONTRIBUTIONS = 2_000_000
+_COST_OF_AN_INTERVAL = 2000
 
 
-def answer(
-    served: Served, X: Array, raw: Callable[[int, int], object], options: PredictOptions
-) -> dict[str, Any]:
-    """Return the fields of a `Prediction`. `raw` gives a cell's value as the caller sent it."""
-    artifact = served.artifact
-    warnings = artifact.reader.surprises(X, raw)
-    if warnings and options.strict:
-        raise InvalidRows(f"{' '.join(warnings)} Without `strict`, such rows are scored.")
-    if options.explain:
-        _check_explanation_size(artifact, len(X))
-    fields: dict[str, Any] = {"model": served.model, "version": served.version}
-    explained = None
-    if artifact.classes:
-        explained = _add_classes(fields, artifact, artifact.classes, X, options)
-    else:
-        _add_numbers(fields, artifact, X, options)
-    if options.explain:
-        each = [_explain(artifact, X, place, explained) for place in range(len(artifact.targets))]
-        fields["explanations"] = each[0] if len(each) == 1 else list(zip(*each, strict=True))
-        if artifact.exposure and not X[:, -1].all():
-            warnings.append(
-                "An exposure of 0 has no log, so an explanation of such a row may be null."
-            )
-    fields["warnings"] = warnings
-    return fields
+@dataclass(frozen=True)
+class Explained:
+    """One target's explanations. `contributions` has a column for each of the reader's names."""
+
+    bases: Array
+    contributions: Array
+    scores: Array
+    classes: Array | None
+    scale: str
+    method: str
 
 
-def _add_numbers(
-    fields: dict[str, Any], artifact: Artifact, X: Array, options: PredictOptions
-) -> None:
-    if options.threshold is not None or options.top_k:
-        raise InvalidRequest("`threshold` and `top_k` have no effect on a regression.")
-    numbers = artifact.predict(X)
-    is_single = len(artifact.targets) == 1
-    if not is_single:
-        fields["targets"] = [target.column.name for target in artifact.targets]
-    fields["predictions"] = numbers.ravel() if is_single else numbers
-    if options.interval:
-        features = X[:, : len(artifact.features)]
-        intervals = [
-            _conformal(target).intervals(
-                features, own, options.interval, X[:, -1] if artifact.exposure else None
-            )
-            for target, own in zip(artifact.targets, numbers.T, strict=True)
-        ]
-        fields["intervals"] = np.ascontiguousarray(
-            intervals[0] if is_single else np.stack(intervals, axis=1)
-        )
+class Answer:
+    """What a version says of some rows, as arrays with a row for each."""
 
+    predictions: Array
+    """The index of each row's class, or (n_rows, n_targets) numbers."""
+    probabilities: Array | None = None
+    """Of every class, or with `top` of those classes."""
+    top: Array | None = None
+    threshold: float | None = None
+    intervals: Array | None = None
+    """(n_rows, n_targets, 2)"""
+    sets: list[list[Label]] | None = None
+    explanations: list[Explained] | None = None
+    surprises: list[Surprise]
+    notes: list[str]
 
-def _add_classes(
-    fields: dict[str, Any],
-    artifact: Artifact,
-    classes: list[Label],
-    X: Array,
-    options: PredictOptions,
-) -> Array:
-    """Add the fields, and return the class that each row's explanation is to be about."""
-    threshold = artifact.threshold if options.threshold is None else options.threshold
-    if threshold is not None and len(classes) > 2:
-        raise InvalidRequest(
-            f"`threshold` needs two classes, and this version has {len(classes):,}."
-        )
-    shown = min(options.top_k or len(classes), len(classes))
-    if len(X) * shown > MOST_PROBABILITIES:
-        raise TooLarge(
-            f"The answer would hold over {MOST_PROBABILITIES:,} probabilities. Send fewer rows, "
-            "or set a small `top_k`."
-        )
-    chosen, top, sets = [], [], []
-    step = MOST_PROBABILITIES // len(classes) // (10 if options.top_k else 1)
-    for start in range(0, len(X), step):
-        probabilities = artifact.predict(X[start : start + step])
-        chosen += choose_classes(probabilities, threshold).tolist()
-        if options.top_k:
-            top += _top(probabilities, classes, shown)
+    def __init__(self, artifact: Artifact, rows: Rows, options: ScoreOptions) -> None:
+        self.artifact, X = artifact, rows.X
+        self.surprises, self.notes = artifact.reader.surprises(rows), [*rows.notes]
+        if self.surprises and options.strict:
+            raise refuse_surprises(self.surprises)
+        if options.explain and len(X) > (most := most_explained(artifact)):
+            raise TooLarge(f"This version explains up to {most:,} rows in one request. Send fewer.")
+        if artifact.classes:
+            self._add_classes(artifact.classes, X, options)
+        else:
+            self._add_numbers(X, options)
+        if options.explain:
+            self.explanations = [self._explain(X, at) for at in range(len(artifact.targets))]
+            if artifact.exposure and not X[:, -1].all():
+                self.notes.append(
+                    "An exposure of 0 has no log, so an explanation of such a row may be null."
+                )
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*map(str, self.surprises), *self.notes]
+
+    def values(self) -> Any:
+        """Return each row's label or number, or with several targets its numbers."""
+        if classes := self.artifact.classes:
+            return [classes[index] for index in self.predictions.tolist()]
+        return self.predictions.ravel() if len(self.artifact.targets) == 1 else self.predictions
+
+    def _add_numbers(self, X: Array, options: ScoreOptions) -> None:
+        if options.threshold is not None or options.top_k:
+            raise InvalidRequest("`threshold` and `top_k` have no effect on a regression.")
+        artifact = self.artifact
+        self.predictions = artifact.predict(X)
         if options.interval:
-            held = _conformal(artifact.targets[0]).sets(probabilities, options.interval)
-            sets += [[classes[index] for index in row.nonzero()[0]] for row in held]
+            self.intervals = np.empty((*self.predictions.shape, 2))
+            features = X[:, : len(artifact.features)]
+            exposure = X[:, -1] if artifact.exposure else None
+            for at, target in enumerate(artifact.targets):
+                self.intervals[:, at] = _conformal(target).intervals(
+                    features, self.predictions[:, at], options.interval, exposure
+                )
 
-    fields["predictions"] = [classes[index] for index in chosen]
-    if options.top_k:
-        fields["top"] = top
-    else:
-        fields["classes"], fields["probabilities"] = classes, probabilities
-    if options.interval:
-        fields["sets"] = sets
-    if threshold is not None:
-        fields["threshold"], fields["positive_class"] = threshold, classes[1]
-    return np.array(chosen if threshold is None else [1] * len(X))
+    def _add_classes(self, classes: list[Label], X: Array, options: ScoreOptions) -> None:
+        self.threshold = self.artifact.threshold if options.threshold is None else options.threshold
+        if self.threshold is not None and len(classes) > 2:
+            raise InvalidRequest(
+                f"`threshold` needs two classes, and this version has {len(classes):,}."
+            )
+        shown = min(options.top_k, len(classes)) if options.top_k else len(classes)
+        if len(X) * shown > MOST_PROBABILITIES:
+            raise TooLarge(
+                f"The answer would hold over {MOST_PROBABILITIES:,} probabilities. Send fewer "
+                "rows, or set a small `top_k`."
+            )
+        if not options.top_k:
+            self.predictions, self.probabilities = self._classify(classes, X, options)
+            return
+        parts, step = [], MOST_PROBABILITIES // len(classes) // 10
+        for start in range(0, len(X), step):
+            with counting_from(start):
+                chosen, probabilities = self._classify(classes, X[start : start + step], options)
+            parts.append((chosen, *_top(probabilities, shown)))
+        self.predictions, self.top, self.probabilities = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+
+    def _classify(
+        self, classes: list[Label], X: Array, options: ScoreOptions
+    ) -> tuple[Array, Array]:
+        probabilities = self.artifact.predict(X)
+        if options.interval:
+            held = _conformal(self.artifact.targets[0]).sets(probabilities, options.interval)
+            labels = [classes[index] for index in held.nonzero()[1].tolist()]
+            ends = held.sum(axis=1).cumsum().tolist()
+            self.sets = self.sets or []
+            self.sets += [labels[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        return choose_classes(probabilities, self.threshold), probabilities
+
+    def _explain(self, X: Array, target: int) -> Explained:
+        classes = None
+        if self.artifact.classes:
+            classes = self.predictions if self.threshold is None else np.ones(len(X), dtype=int)
+        found = explain(self.artifact, X, target, classes)
+        contributions, spans = found.contributions, self.artifact.reader.spans
+        if len(spans) < X.shape[1]:
+            contributions = np.add.reduceat(contributions, [s.start for s in spans.values()], 1)
+        with np.errstate(invalid="ignore"):
+            bases = found.scores - contributions.sum(axis=1)
+        return Explained(bases, contributions, found.scores, classes, found.scale, found.method)
 
 
-def _top(probabilities: Array, classes: list[Label], count: int) -> list[list[dict[str, Any]]]:
+def row_cost(artifact: Artifact, options: ScoreOptions) -> int:
+    """Roughly, the multiplications that answering for one row takes."""
+    cost = artifact.cost + (explanation_cost(artifact) if options.explain else 0)
+    return cost + (_COST_OF_AN_INTERVAL * len(artifact.targets) if options.interval else 0)
+
+
+def row_size(artifact: Artifact, options: ScoreOptions) -> int:
+    """Roughly, the numbers in the answer for one row, each key of a record counting as four."""
+    size = 10 * options.top_k if options.top_k else len(artifact.classes or artifact.targets)
+    if options.explain:
+        size += 5 * len(artifact.targets) * (len(artifact.reader.names) + 6)
+    return 3 * size if options.interval else size
+
+
+def most_explained(artifact: Artifact) -> int:
+    width = len(artifact.reader.names) * len(artifact.targets)
+    by_cost = _EXPLANATION_BUDGET / max(1, explanation_cost(artifact))
+    return max(1, int(min(by_cost, _MOST_CONTRIBUTIONS / width)))
+
+
+def refuse_surprises(surprises: list[Surprise]) -> InvalidRows:
+    return InvalidRows(f"{' '.join(map(str, surprises))} Without `strict`, such rows are scored.")
+
+
+def _top(probabilities: Array, count: int) -> tuple[Array, Array]:
     best = np.sort(np.argpartition(-probabilities, count - 1)[:, :count])
     order = np.argsort(-np.take_along_axis(probabilities, best, 1), kind="stable")
     best = np.take_along_axis(best, order, 1)
-    shares = np.take_along_axis(probabilities, best, 1)
-    return [
-        [{"class": classes[index], "probability": p} for index, p in zip(*row, strict=True)]
-        for row in zip(best.tolist(), shares.tolist(), strict=True)
-    ]
+    return best, np.take_along_axis(probabilities, best, 1)
 
 
 def _conformal(target: Target) -> Conformal:
@@ -129,42 +177,3 @@ def _conformal(target: Target) -> Conformal:
             "Train it again with a `validation` method other than `none`."
         )
     return target.conformal
-
-
-def _check_explanation_size(artifact: Artifact, n_rows: int) -> None:
-    width = len(artifact.reader.names) * len(artifact.targets)
-    most = max(
-        1,
-        int(
-            min(
-                _EXPLANATION_BUDGET / max(1, explanation_cost(artifact)),
-                _MOST_CONTRIBUTIONS / width,
-            )
-        ),
-    )
-    if n_rows > most:
-        raise TooLarge(f"This version explains up to {most:,} rows in one request. Send fewer.")
-
-
-def _explain(
-    artifact: Artifact, X: Array, target: int, classes: Array | None
-) -> list[dict[str, Any]]:
-    found = explain(artifact, X, target, classes)
-    starts = [span.start for span in artifact.reader.spans.values()]
-    contributions = np.add.reduceat(found.contributions, starts, axis=1)
-    with np.errstate(invalid="ignore"):
-        bases = found.scores - found.contributions.sum(axis=1)
-    labels = [None] * len(X) if classes is None else [(artifact.classes or [])[k] for k in classes]
-    return [
-        {
-            "base": base,
-            "contributions": dict(zip(artifact.reader.names, shares, strict=True)),
-            "score": score,
-            "class": label,
-            "scale": found.scale,
-            "method": found.method,
-        }
-        for base, shares, score, label in zip(
-            bases.tolist(), contributions.tolist(), found.scores.tolist(), labels, strict=True
-        )
-    ]

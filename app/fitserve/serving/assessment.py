@@ -11,14 +11,13 @@ from fitserve.evaluation.deviance import Distribution
 from fitserve.evaluation.evidence import Evidence
 from fitserve.evaluation.figures import Figures, Weighting, finite
 from fitserve.evaluation.labelled import Scored, join_reports
-from fitserve.schemas.datasets import ColumnType
 from fitserve.schemas.models import VersionDetails
 from fitserve.schemas.reports import AnyReport, Comparison, Difference
 from fitserve.schemas.training import Decision
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
-from fitserve.scoring.columns import Column, Date, Number
-from fitserve.scoring.reader import Reader, match_names
+from fitserve.scoring.columns import Column, Number
+from fitserve.scoring.reader import Reader
 from fitserve.serving.versions import Served
 from fitserve.tables.reading import read_matrix
 from fitserve.tables.stored import StoredTable
@@ -54,14 +53,10 @@ class Assessment:
 
 
 def read_source(source: Source, columns: list[Column]) -> Array:
-    reader = Reader(columns)
     if isinstance(source, list):
-        return reader.read(reader.flatten(source))
-    names = dict(
-        zip(reader.names, match_names(reader.names, source.profiles, "The dataset"), strict=True)
-    )
-    kinds: dict[type, ColumnType] = {Number: "number", Date: "datetime"}
-    table = source.suited({names[one.name]: kinds.get(type(one), "category") for one in columns})
+        return Reader(columns).from_rows(source).X
+    names, types = source.match(columns)
+    table = source.suited(types)
     return read_matrix({name: table[own] for name, own in names.items()}, columns)
 
 

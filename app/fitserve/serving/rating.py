@@ -7,7 +7,7 @@ from itertools import groupby
 
 from fitserve.errors import InvalidRequest
 from fitserve.schemas.models import Coefficient, VersionDetails
-from fitserve.scoring.spelling import parse_number, spell
+from fitserve.scoring.spelling import as_cell
 
 _NAMES = ["target", "class", "term", "feature", "level", "is_base"]
 _FIGURES = ["estimate", "std_error", "p_value", "relativity", "relativity_low", "relativity_high"]
@@ -29,7 +29,7 @@ def rating_table(details: VersionDetails) -> str:
             ratio = 1.0 if is_base and has_ratios else row.odds_ratio or row.rate_ratio
             figures = row.estimate, row.std_error, row.p_value
             writer.writerow(
-                [*map(_as_text, names), *figures, ratio, row.ratio_ci_low, row.ratio_ci_high]
+                [*map(as_cell, names), *figures, ratio, row.ratio_ci_low, row.ratio_ci_high]
             )
     return text.getvalue()
 
@@ -47,10 +47,3 @@ def _with_bases(
             yield bases.pop(row.feature), True
         yield row, False
     yield from ((base, True) for base in bases.values())
-
-
-def _as_text(value: object) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    text = "" if value is None else spell(value)
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and parse_number(text) is None
-    return f"'{text}" if is_formula else text

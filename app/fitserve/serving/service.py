@@ -1,5 +1,7 @@
 """Everything that an API process holds, and the operations that span the registry and the store."""
 
+from typing import Any
+
 from sqlalchemy.exc import IntegrityError
 
 from fitserve.evaluation.evidence import Evidence
@@ -9,8 +11,10 @@ from fitserve.registry.database import Database
 from fitserve.registry.queue import Queue
 from fitserve.registry.records import DatasetRecord
 from fitserve.schemas.models import VersionDetails
+from fitserve.schemas.predictions import BatchRequest
 from fitserve.schemas.training import Job, TrainRequest
 from fitserve.serving.assessment import Subject
+from fitserve.serving.batch import check_batch
 from fitserve.serving.versions import Versions
 from fitserve.settings import Settings
 from fitserve.storage import Store
@@ -55,14 +59,31 @@ class Service:
         stored |= {"dataset": facts.id, "algorithm": request.algorithm}
         if upload:
             put_blobs(self.database, self.store, upload.blobs)
+        return self._enqueue(stored, upload, key, job_id)
+
+    def submit_batch(self, reference: str, request: BatchRequest, key: str | None) -> Job:
+        """Queue a batch for the version that the reference names now."""
+        served = self.versions.get(reference)
+        check_batch(served.artifact, self.open_table(request.dataset), request, self.settings)
+        stored = request.model_dump(mode="json", exclude_defaults=True)
+        return self._enqueue(stored | {"name": served.model, "version": served.version}, None, key)
+
+    def _enqueue(
+        self,
+        request: dict[str, Any],
+        upload: Upload | None,
+        key: str | None,
+        job_id: str | None = None,
+    ) -> Job:
+        used = request["dataset"], request.get("validation", {}).get("dataset")
 
         def enqueue() -> Job:
             with self.database.writing() as session:
                 if upload:
-                    datasets.add_dataset(session, facts)
-                for dataset_id in sorted(filter(None, (facts.id, other))):
+                    datasets.add_dataset(session, upload.facts)
+                for dataset_id in sorted(filter(None, used)):
                     datasets.get_dataset(session, dataset_id, lock=True)
-                return Job.model_validate(self._queue.add(session, stored, key=key, job_id=job_id))
+                return Job.model_validate(self._queue.add(session, request, key=key, job_id=job_id))
 
         try:
             return enqueue()

@@ -39,11 +39,11 @@ class RawTable:
     def rows(self) -> int:
         return self.frame.select(pl.len()).collect().item() if self.keys else 0
 
-    def columns(self, names: Iterable[str], limit: int | None = None) -> Columns:
+    def columns(self, names: Iterable[str], limit: int | None = None, start: int = 0) -> Columns:
         names = list(names)
         for name in self.faults.keys() & set(names):
             raise InvalidTable(self.faults[name])
-        frame = self.frame.select(self.keys[name] for name in names).slice(0, limit).collect()
+        frame = self.frame.select(self.keys[name] for name in names).slice(start, limit).collect()
         return {name: series.alias("") for name, series in zip(names, frame, strict=True)}
 
     def in_groups(self) -> Iterator[Columns]:

@@ -12,7 +12,7 @@ import polars as pl
 
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.columns import NO_WORD, Column, Date, Number, Word, hash_words, spans
-from fitserve.scoring.reader import unreadable
+from fitserve.scoring.reader import Rows, unreadable
 from fitserve.scoring.spelling import spell
 from fitserve.tables.raw import Columns
 
@@ -35,7 +35,7 @@ def read_series(series: pl.Series, column: Column) -> tuple[Array, Array]:
 
 
 def read_matrix(table: Columns, columns: Sequence[Column], rows: Array | None = None) -> Array:
-    """Return the matrix that `Reader.read` would, for all rows or those of these indices."""
+    """Return the matrix that `Reader` would, for all rows or those of these indices."""
     parts: list[pl.Series] = []
     for span in spans(columns).values():
         column = columns[span.start]
@@ -55,6 +55,13 @@ def read_matrix(table: Columns, columns: Sequence[Column], rows: Array | None = 
                 raise unreadable(column.name, row, value, error) from error
         parts.append(pl.Series(str(len(parts)), values))
     return pl.DataFrame(parts).to_numpy(order="c", writable=True)
+
+
+def read_rows(table: Columns, columns: Sequence[Column], notes: Sequence[str] = ()) -> Rows:
+    def raw(row: int, place: int) -> object:
+        return raw_value(table[columns[place].name][row])
+
+    return Rows(read_matrix(table, columns), raw, notes)
 
 
 def raw_value(value: object) -> object:

@@ -41,7 +41,7 @@ def drop_totals(table: RawTable) -> RawTable:
     if table.rows < 4 or table.faults:
         return table
     last = table.frame.slice(table.rows - 1).collect().row(0)
-    if not any(isinstance(value, str) and _TOTAL.fullmatch(fold(value)) for value in last):
+    if not any(map(is_total, last)):
         return table
     if not any(
         _ends_in_its_sum(series) for group in table.in_groups() for series in group.values()
@@ -49,6 +49,10 @@ def drop_totals(table: RawTable) -> RawTable:
         return table
     table.notes.append("The last row holds totals, and was left out.")
     return replace(table, frame=table.frame.head(table.rows - 1))
+
+
+def is_total(value: object) -> bool:
+    return isinstance(value, str) and bool(_TOTAL.fullmatch(fold(value)))
 
 
 def _ends_in_its_sum(series: pl.Series) -> bool:

@@ -12,24 +12,20 @@ import polars as pl
 from fitserve.errors import InvalidTable, TooLarge
 from fitserve.processes import Crash, OutOfMemory, Supervisor
 from fitserve.schemas.datasets import ColumnProfile, ReadOptions
-from fitserve.scoring.columns import Column
-from fitserve.scoring.reader import match_names
 from fitserve.settings import MIB, Settings
 from fitserve.storage import digest_of
 from fitserve.tables.files import BINARY_FORMATS, GZIP, first_bytes, open_table
 from fitserve.tables.inference import infer_type
 from fitserve.tables.levels import as_enum
 from fitserve.tables.profiles import profile_column, warn_of
-from fitserve.tables.raw import LARGE_BYTES, Columns, RawTable, settle
+from fitserve.tables.raw import LARGE_BYTES, RawTable, settle
 from fitserve.tables.stored import TableFacts
 from fitserve.tables.styles import Styles
 
 Result = TypeVar("Result")
 
-# How Zstandard and LZ4 frames begin.
-_COMPRESSED_FRAMES = (b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
 _LIGHT_BYTES = MIB // 4
-_helpers = Supervisor(preload=[__name__])
+HELPERS = Supervisor(preload=["fitserve.serving.helpers"])
 
 
 @dataclass(frozen=True)
@@ -40,38 +36,18 @@ class Upload:
     blobs: dict[str, Path]
 
 
-@dataclass(frozen=True)
-class Body:
-    """The columns that a version needs from a file, and the rules to read them by."""
-
-    table: Columns
-    columns: list[Column]
-    notes: list[str]
-
-
 def prepare_upload(source: Path, options: ReadOptions, settings: Settings) -> Upload:
     """Read and type a file, writing its Parquet form beside it."""
-    is_light = source.stat().st_size <= _LIGHT_BYTES and not _is_packed(source, options)
+    is_light = source.stat().st_size <= _LIGHT_BYTES and not is_packed(first_bytes(source), options)
     return (
         _prepare(source, options, settings)
         if is_light
-        else _apart(_prepare, source, options, settings)
+        else read_apart(_prepare, source, options, settings)
     )
 
 
-def read_body(
-    source: Path, options: ReadOptions, settings: Settings, columns: list[Column]
-) -> Body:
-    # Arrow is the quick way to send a batch, and holds no more than it seems unless compressed.
-    is_arrow = BINARY_FORMATS.get(first_bytes(source)) == "arrow"
-    is_plain_arrow = is_arrow and not any(map(source.read_bytes().__contains__, _COMPRESSED_FRAMES))
-    if _is_packed(source, options) and not is_plain_arrow:
-        return _apart(_read_body, source, options, settings, columns)
-    return _read_body(source, options, settings, columns)
-
-
-def _is_packed(source: Path, options: ReadOptions) -> bool:
-    start = first_bytes(source)
+def is_packed(start: bytes, options: ReadOptions) -> bool:
+    """Whether a file with these first four bytes may hold much more than its size."""
     return (
         start.startswith(GZIP)
         or start in BINARY_FORMATS
@@ -79,14 +55,14 @@ def _is_packed(source: Path, options: ReadOptions) -> bool:
     )
 
 
-def _apart(
+def read_apart(
     read: Callable[..., Result], source: Path, options: ReadOptions, settings: Settings, *more: Any
 ) -> Result:
     """Read in a child process, where parsing holds no lock of ours and memory has a cap."""
     # The child's scratch files go where they are removed even if it is killed.
     own = settings.model_copy(update={"data_dir": source.parent})
     try:
-        result = _helpers.run(
+        result = HELPERS.run(
             read, (source, options, own, *more), memory_bytes=settings.upload_memory_bytes
         )
     except OutOfMemory as error:
@@ -100,21 +76,6 @@ def _apart(
         ) from error
     assert result is not None
     return result
-
-
-def _read_body(
-    source: Path, options: ReadOptions, settings: Settings, columns: list[Column]
-) -> Body:
-    wanted = list(dict.fromkeys(column.name for column in columns))
-    with open_table(
-        source, options, settings, max_bytes=settings.max_body_bytes, spelt=True, wanted=len(wanted)
-    ) as raw:
-        found = raw.columns(match_names(wanted, raw.keys, "The table"))
-        table = dict(zip(wanted, found.values(), strict=True))
-        styles = Styles(options, raw)
-        return Body(
-            table, [styles.adapt(column, table[column.name]) for column in columns], raw.notes
-        )
 
 
 def _prepare(source: Path, options: ReadOptions, settings: Settings) -> Upload:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 
@@ -17,15 +17,16 @@ from fitserve.registry.blobs import put_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.jobs import Attempt
 from fitserve.registry.records import VersionRecord
+from fitserve.schemas.predictions import BatchRequest
 from fitserve.schemas.training import TrainRequest
 from fitserve.settings import MIB, Settings
 from fitserve.storage import Store, digest_of
-from fitserve.tables.stored import TableFacts
+from fitserve.tables.uploads import Upload
 from fitserve.training.outcome import Trained
 
 Result = TypeVar("Result")
-_CHILD = "fitserve.worker.child"
-FITS = Supervisor(preload=[_CHILD])
+_CHILD, _BATCH = "fitserve.worker.child", "fitserve.serving.batch"
+FITS = Supervisor(preload=[_BATCH, _CHILD])
 _SECONDS_OF_PATIENCE = 120
 _SECONDS_BETWEEN_WRITES = 0.25
 
@@ -46,10 +47,7 @@ class JobRunner:
                 return
             log.info("job started", job=job_id, attempt=attempt.number)
             try:
-                trained = self._fit(attempt)
-                if trained:
-                    self._patiently(self._publish, attempt, trained)
-                else:
+                if not self._carry_out(attempt):
                     self._release(attempt)
                 return
             except Crash as crash:
@@ -66,8 +64,19 @@ class JobRunner:
         with self.database.writing() as session:
             return jobs.start_job(session, job_id, cause)
 
-    def _fit(self, attempt: Attempt) -> Trained | None:
-        request, tables = self._patiently(self._load, attempt)
+    def _carry_out(self, attempt: Attempt) -> bool:
+        """Return whether the job was finished, rather than cancelled or handed back."""
+        kind, arguments = self._patiently(self._load, attempt)
+        if kind == "train":
+            if trained := self._supervise(attempt, _CHILD, "fit", *arguments):
+                self._patiently(self._publish, attempt, trained)
+            return bool(trained)
+        with self.settings.scratch_file() as path:
+            if result := self._supervise(attempt, _BATCH, "predict_dataset", *arguments, path):
+                self._patiently(self._store_result, attempt, result)
+            return bool(result)
+
+    def _supervise(self, attempt: Attempt, module: str, function: str, *inputs: object) -> Any:
         shown, shown_at = 0.0, monotonic()
 
         def keep_going(progress: float) -> bool:
@@ -86,27 +95,41 @@ class JobRunner:
 
         memory = self.settings.fit_memory_bytes or psutil.virtual_memory().total // 2
         seconds = self.settings.fit_timeout_seconds
-        arguments = _CHILD, "fit", self.settings, request, tables
+        arguments = module, function, self.settings, *inputs
         try:
             return FITS.run(
                 call_by_name, arguments, memory_bytes=memory, seconds=seconds, keep_going=keep_going
             )
         except OutOfTime as error:
             raise FitFailed(
-                f"The fit passed its time limit of {seconds:g} seconds. Use fewer rows or a "
+                f"The job passed its time limit of {seconds:g} seconds. Use fewer rows or a "
                 "smaller model, or raise FITSERVE_FIT_TIMEOUT_SECONDS."
             ) from error
         except OutOfMemory as error:
             raise FitFailed(
-                f"The fit passed its memory limit of {memory // MIB:,} MiB. Use fewer rows or a "
+                f"The job passed its memory limit of {memory // MIB:,} MiB. Use fewer rows or a "
                 "smaller model, or raise FITSERVE_FIT_MEMORY_BYTES."
             ) from error
 
-    def _load(self, attempt: Attempt) -> tuple[TrainRequest, list[TableFacts]]:
+    def _load(self, attempt: Attempt) -> tuple[str, tuple[object, ...]]:
         with self.database.reading() as session:
-            request = TrainRequest.model_validate(jobs.get_job(session, attempt.job_id).request)
+            job = jobs.get_job(session, attempt.job_id)
+            if job.kind == "batch":
+                version = models.get_version(session, job.model, str(job.version))
+                fields = {k: v for k, v in job.request.items() if k in BatchRequest.model_fields}
+                facts = datasets.get_facts(session, job.dataset)
+                return job.kind, (version.artifact_blob, BatchRequest(**fields), facts)
+            request = TrainRequest.model_validate(job.request)
             names = filter(None, (request.dataset, request.validation.dataset))
-            return request, [datasets.get_facts(session, name) for name in names]
+            return job.kind, (request, [datasets.get_facts(session, name) for name in names])
+
+    def _store_result(self, attempt: Attempt, result: Upload) -> None:
+        put_blobs(self.database, self.store, result.blobs)
+        with self.database.writing() as session:
+            if job := jobs.held_job(session, attempt):
+                job.result = datasets.add_dataset(session, result.facts).id
+                jobs.finish_job(job, result.facts.warnings)
+                log.info("job succeeded", job=job.id, result=job.result)
 
     def _publish(self, attempt: Attempt, trained: Trained) -> None:
         artifact, evidence = digest_of(trained.artifact), digest_of(trained.evidence)

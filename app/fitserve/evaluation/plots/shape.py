@@ -77,9 +77,7 @@ def boundary(figure: Figure, material: Material) -> None:
     ]
     x, y = need(numbers[:2] if len(numbers) > 1 else None, "two features that are numbers")
     across, up = np.meshgrid(*(_values(columns[place], _GRID) for place in (x, y)))
-    rows = np.tile(
-        artifact.reader.read(artifact.reader.flatten([artifact.example])), (across.size, 1)
-    )
+    rows = np.tile(artifact.reader.from_rows([artifact.example]).X, (across.size, 1))
     rows[:, x], rows[:, y] = across.ravel(), up.ravel()
     title = material.target_name + ", with the other features typical" * (len(columns) > 2)
     axes = figure.add_subplot(

@@ -1,0 +1,96 @@
+"""Runs a prediction, of any protocol, in the lightest lane that suits it, and counts it."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+
+from fastapi import Response
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope
+
+from fitserve.api.problems import as_failure, problem
+from fitserve.processes import count_cores
+from fitserve.serving.helpers import Helpers
+from fitserve.serving.protocols import inference, mlflow, native
+from fitserve.serving.protocols.calls import THREAD, Call, Reply, TooHeavy
+from fitserve.serving.service import Service
+from fitserve.serving.tally import Tally
+
+Protocol = Callable[[Call], Reply]
+
+_ROUTES = {
+    re.compile(r"/predict/([^/]+)"): native.predict,
+    re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer"): inference.infer,
+    re.compile(r"/mlflow/([^/]+)/invocations"): mlflow.invoke,
+}
+
+
+def find_route(path: str) -> tuple[Protocol, str] | None:
+    """Return the protocol and the model's reference, if this is a path to predict by."""
+    for pattern, protocol in _ROUTES.items():
+        if match := pattern.fullmatch(path):
+            return protocol, "@".join(filter(None, match.groups()))
+    return None
+
+
+class Predictor:
+    def __init__(self, service: Service, tally: Tally) -> None:
+        self.tally = tally
+        self._service = service
+        self._helpers = Helpers()
+        # Each further thread is one more that the event loop may have to wait for.
+        self._threads = ThreadPoolExecutor(min(count_cores() + 1, 4), "predict")
+
+    def try_now(self, call: Call, started: float) -> Reply | None:
+        """Answer on the event loop, or leave the call, and any error in it, to `respond`."""
+        try:
+            reply = call.protocol(call)
+        except Exception:
+            return None
+        self.tally.count(call.served.success, reply.rows, perf_counter() - started)
+        return reply
+
+    async def respond(self, scope: Scope, receive: Receive) -> Response:
+        started, served, rows = perf_counter(), None, 0
+        route = find_route(scope["path"])
+        assert route
+        try:
+            chunks, versions = await _read_chunks(receive), self._service.versions
+            served = versions.loaded(route[1]) or await run_in_threadpool(versions.get, route[1])
+            headers, query = dict(scope["headers"]), scope["query_string"]
+            call = Call(route[0], served, self._service.settings, headers, query, b"", THREAD)
+            loop = asyncio.get_running_loop()
+            reply = await loop.run_in_executor(self._threads, _try_in_thread, call, chunks)
+            reply = reply or await run_in_threadpool(self._helpers.answer, call)
+            response, rows = Response(reply.body, media_type=reply.media_type.decode()), reply.rows
+            response.raw_headers += [*served.headers, *reply.headers]
+        except Exception as error:
+            response = problem(as_failure(error), scope["path"])
+        # Names that no version has get no labels of their own, since callers can make up any.
+        model, version = (served.model, served.version) if served else ("", "")
+        self.tally.count((model, version, response.status_code), rows, perf_counter() - started)
+        return response
+
+    def close(self) -> None:
+        self._helpers.close()
+
+
+def _try_in_thread(call: Call, chunks: list[bytes]) -> Reply | None:
+    call.body = b"".join(chunks)
+    chunks.clear()
+    try:
+        return call.protocol(call)
+    except TooHeavy:
+        return None
+
+
+async def _read_chunks(receive: Receive) -> list[bytes]:
+    chunks = []
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message["body"])
+        if not message.get("more_body"):
+            return chunks
+    raise ClientDisconnect

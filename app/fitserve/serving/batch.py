@@ -1,0 +1,157 @@
+"""Batch prediction: a stored table in, a run of rows at a time, and a new stored table out."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from fitserve.errors import InvalidRequest, TooLarge, counting_from, quote, quote_all, suggest
+from fitserve.processes import count_cores
+from fitserve.schemas.datasets import ColumnProfile, ReadOptions
+from fitserve.schemas.predictions import BatchRequest
+from fitserve.scoring.archive import load_artifact
+from fitserve.scoring.artifact import Artifact
+from fitserve.scoring.reader import Surprise
+from fitserve.serving.answers import Answer, most_explained, refuse_surprises, row_cost
+from fitserve.serving.layouts import as_table
+from fitserve.settings import Settings
+from fitserve.storage import Store, digest_of
+from fitserve.tables.inference import Typed
+from fitserve.tables.profiles import profile_column
+from fitserve.tables.raw import Columns, RawTable
+from fitserve.tables.reading import read_rows
+from fitserve.tables.stored import StoredTable, TableFacts
+from fitserve.tables.uploads import Upload
+
+_CELLS_AT_ONCE = 4_000_000
+# In multiplications: a few seconds, so that progress shows.
+_COST_AT_ONCE = 3e10
+
+
+def check_batch(
+    artifact: Artifact, table: StoredTable, request: BatchRequest, settings: Settings
+) -> list[str]:
+    """Refuse what can be known to fail, and return the names of the answer's columns."""
+    table.match(artifact.reader.columns)
+    for name in request.keep:
+        if name not in table.profiles:
+            advice = suggest(name, table.profiles)
+            raise InvalidRequest(f"`keep` names {quote(name)}, which the dataset lacks. {advice}")
+    rows = artifact.reader.from_rows([artifact.example])
+    names = as_table(Answer(artifact, rows, request.model_copy(update={"strict": False}))).columns
+    if taken := [name for name in request.keep if name in names]:
+        raise InvalidRequest(f"`keep` names {quote_all(taken)}, and so does the answer.")
+    if len(names) + len(request.keep) > settings.max_columns:
+        raise TooLarge(
+            f"The result would have over {settings.max_columns:,} columns. Set a small `top_k`."
+        )
+    return names
+
+
+def predict_dataset(
+    settings: Settings,
+    artifact_blob: str,
+    request: BatchRequest,
+    facts: TableFacts,
+    target: Path,
+    report: Callable[[float], None],
+) -> Upload:
+    """Write the result to `target`, and whatever else is needed to its folder."""
+    store = Store(settings)
+    artifact = load_artifact(store.get(artifact_blob))
+    table = StoredTable(facts, store, settings.model_copy(update={"data_dir": target.parent}))
+    width = len(check_batch(artifact, table, request, settings))
+    keep = list(dict.fromkeys(request.keep))
+    # A kept column is for finding the row again, so it must not have lost any value.
+    intact = [
+        name for name in keep if not (table.profiles[name].strays or table.profiles[name].respelt)
+    ]
+    names, types = table.match(artifact.reader.columns)
+    suited = [name for name, kind in types.items() if table.suits(name, kind)]
+
+    size = _CELLS_AT_ONCE // (len(artifact.reader.columns) + len(keep) + width)
+    size = min(size, int(_COST_AT_ONCE / row_cost(artifact, request)))
+    size = max(1, min(size, most_explained(artifact)) if request.explain else size)
+    starts = range(0, facts.rows, size)
+    with ExitStack() as stack:
+        typed = stack.enter_context(table.open_typed())
+        rest = [name for name in types if name not in suited]
+        rest += [name for name in keep if name not in intact]
+        source = _Source(
+            typed, stack.enter_context(table.open_spelt(rest)) if rest else typed, size
+        )
+
+        def score(start: int) -> tuple[list[Surprise], list[str]]:
+            found = source.read(list(types), suited, start)
+            with counting_from(start):
+                inputs = {name: found[own] for name, own in names.items()}
+                answer = Answer(artifact, read_rows(inputs, artifact.reader.columns), lenient)
+            kept = [one.alias(name) for name, one in source.read(keep, intact, start).items()]
+            pl.DataFrame([*kept, *as_table(answer, as_codes=True)]).write_ipc(
+                target.with_name(f"part-{start}")
+            )
+            return answer.surprises, answer.notes
+
+        lenient = request.model_copy(update={"strict": False})
+        stack.enter_context(threadpool_limits(1, "blas"))
+        pool = ThreadPoolExecutor(min(count_cores(), 8))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        surprises: dict[str, Surprise] = {}
+        notes: dict[str, None] = {}
+        for start, (found, said) in zip(starts, pool.map(score, starts), strict=True):
+            _merge(surprises, found, start)
+            notes |= dict.fromkeys(said)
+            if surprises and request.strict:
+                raise refuse_surprises([*surprises.values()])
+            report(0.8 * min(start + size, facts.rows) / facts.rows)
+
+    parts = pl.scan_ipc([target.with_name(f"part-{start}") for start in starts], glob=False)
+    parts.sink_parquet(target, compression="lz4", statistics=False)
+    report(0.9)
+    digest = digest_of(target)
+    result = TableFacts(
+        id=digest[:24],
+        rows=facts.rows,
+        columns=_profile(target, {name: table.profiles[name] for name in intact}),
+        warnings=[*map(str, surprises.values()), *notes],
+        options=ReadOptions(),
+        source_blob=digest,
+        table_blob=digest,
+    )
+    return Upload(result, {digest: target})
+
+
+@dataclass(frozen=True)
+class _Source:
+    typed: RawTable
+    spelt: RawTable
+    size: int
+
+    def read(self, names: list[str], as_typed: list[str], start: int) -> Columns:
+        """Return a run of rows of these columns: some typed, and the others as they were spelt."""
+        found = self.typed.columns(as_typed, self.size, start)
+        found |= self.spelt.columns([n for n in names if n not in found], self.size, start)
+        return {name: found[name] for name in names}
+
+
+def _merge(surprises: dict[str, Surprise], found: list[Surprise], start: int) -> None:
+    for one in found:
+        one.row += start
+        if (first := surprises.setdefault(one.column.name, one)) is not one:
+            first.count += one.count
+
+
+def _profile(path: Path, known: dict[str, ColumnProfile]) -> list[ColumnProfile]:
+    """Describe the columns one at a time, in the types that they have, inferring nothing."""
+    scan, profiles = pl.scan_parquet(path, glob=False), []
+    for place, name in enumerate(scan.collect_schema()):
+        if name in known:
+            profiles.append(known[name])
+            continue
+        series = scan.select(pl.nth(place)).collect().to_series().alias("")
+        profiles.append(profile_column(name, series, Typed(series), has_types=True))
+    return profiles

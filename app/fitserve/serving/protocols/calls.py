@@ -1,0 +1,124 @@
+"""What the protocols share: a request, the lane that it runs in, and its answer."""
+
+import re
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl
+
+import orjson
+
+from fitserve.errors import MalformedBody, TooLarge, quote
+from fitserve.schemas.base import validate
+from fitserve.schemas.predictions import PredictOptions, ScoreOptions
+from fitserve.scoring.reader import Rows
+from fitserve.serving.answers import Answer, row_cost, row_size
+from fitserve.serving.versions import Served
+from fitserve.settings import MIB, Settings
+
+# The event loop takes what is over in a moment. A thread takes what mostly frees the GIL, which
+# the JSON library does not. A helper process takes the rest.
+LOOP, THREAD, HELPER = range(3)
+MOST_LOOP_BYTES = 32 * 1024
+_MOST_THREAD_BYTES = MIB
+_MOST_LOOP_COST, _MOST_THREAD_COST = 2e6, 1e10
+_MOST_LOOP_NUMBERS, _MOST_THREAD_NUMBERS = 5000, 100_000
+
+JSON = b"application/json"
+DEFAULTS = PredictOptions()
+_TEXT_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN', re.DOTALL)
+
+
+class TooHeavy(Exception):
+    """The call must start again in the lane that this holds."""
+
+
+@dataclass(slots=True)
+class Reply:
+    body: bytes
+    rows: int
+    media_type: bytes = JSON
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+
+@dataclass(slots=True)
+class Call:
+    protocol: Callable[["Call"], Reply]
+    served: Served
+    settings: Settings
+    headers: dict[bytes, bytes]
+    query: bytes
+    body: bytes
+    lane: int
+
+    def need(self, lane: int) -> None:
+        if lane > self.lane:
+            raise TooHeavy(lane)
+
+    def need_to_parse(self, size: int) -> None:
+        """Say that so many bytes are about to be read with the GIL held."""
+        if size > MOST_LOOP_BYTES:
+            self.need(THREAD if size <= _MOST_THREAD_BYTES else HELPER)
+
+    def asked(self) -> dict[str, Any]:
+        return dict(parse_qsl(self.query.decode("latin-1"))) if self.query else {}
+
+    def content(self) -> bytes:
+        """Return the body, out of any `Content-Encoding`."""
+        coding = self.headers.get(b"content-encoding", b"identity").lower()
+        if coding == b"identity":
+            return self.body
+        self.need(THREAD)
+        if coding not in (b"gzip", b"deflate"):
+            raise MalformedBody(
+                f"The Content-Encoding {quote(coding.decode('latin-1'))} is unknown. Use gzip, "
+                "deflate or none."
+            )
+        stream, limit = zlib.decompressobj(32 + zlib.MAX_WBITS), self.settings.max_body_bytes
+        try:
+            content = stream.decompress(self.body, limit + 1)
+        except zlib.error as error:
+            raise MalformedBody(f"The body is not valid {coding.decode()}.") from error
+        if len(content) > limit:
+            raise TooLarge(f"Unpacked, the body is over the limit of {limit:,} bytes. Send less.")
+        if not stream.eof or stream.unused_data:
+            raise MalformedBody(f"The body is not one whole {coding.decode()} stream.")
+        return content
+
+    def answer(self, rows: Rows, options: ScoreOptions, *, as_json: bool = True) -> Answer:
+        artifact, count = self.served.artifact, len(rows.X)
+        if count > 1 or options is not DEFAULTS or artifact.cost > _MOST_LOOP_COST:
+            cost, numbers = count * row_cost(artifact, options), count * row_size(artifact, options)
+            if cost > _MOST_THREAD_COST or (as_json and numbers > _MOST_THREAD_NUMBERS):
+                self.need(HELPER)
+            if cost > _MOST_LOOP_COST or numbers > _MOST_LOOP_NUMBERS:
+                self.need(THREAD)
+        return Answer(artifact, rows, options)
+
+    def parse_json(self, text: bytes, *, takes_nan: bool = False) -> Any:
+        """With `takes_nan`, a bare NaN is a gap, as Python's clients mean it."""
+        self.need_to_parse(len(text))
+        if takes_nan and b"NaN" in text:
+            text = _TEXT_OR_NAN.sub(lambda match: match[1] or b"null", text)
+        return parse_json(text)
+
+
+def pick_options(parameters: dict[str, Any]) -> PredictOptions:
+    """Return the options that other servers' protocols have room for. They ignore the unknown."""
+    given = {name: parameters[name] for name in ("threshold", "strict") if name in parameters}
+    return validate(PredictOptions, given) if given else DEFAULTS
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+    except orjson.JSONDecodeError as error:
+        raise MalformedBody(
+            f"The body is not valid JSON at line {error.lineno}, column {error.colno}: "
+            f"{error.msg}. Write a missing value as null, not NaN."
+        ) from error
+
+
+def dump_json(document: Any) -> bytes:
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
