@@ -1,12 +1,16 @@
 """What the benchmarks share."""
 
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
+from threading import Event, Thread
 
 import numpy as np
 import polars as pl
+import psutil
 
+from fitserve.serving.service import Service
+from fitserve.settings import Settings
 from tests.support.server import Server
 
 
@@ -18,6 +22,12 @@ def warm_server(*arguments, **settings):
     ):
         server.wait_for("Try the example")
         yield server
+
+
+def load_artifact(server, reference):
+    """Open a version of a running server in this process."""
+    service = Service(Settings(data_dir=server.folder / "fitserve-data"))
+    return service.versions.get(reference).artifact
 
 
 def timed(action, *arguments, **options):
@@ -32,6 +42,30 @@ def timed_job(server, **fields):
     seconds, job = timed(server.post, "/models", {"name": "timed"} | fields, wait=3600)
     assert job["status"] == "succeeded", job
     return seconds, job
+
+
+def resident_bytes(processes):
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total
+
+
+@contextmanager
+def peak_memory(find_processes):
+    """Yield a list whose one number is the most bytes that the processes have held."""
+    peak, done = [0], Event()
+
+    def watch():
+        while not done.wait(0.1):
+            peak[0] = max(peak[0], resident_bytes(find_processes()))
+
+    Thread(target=watch).start()
+    try:
+        yield peak
+    finally:
+        done.set()
 
 
 def numeric_table(rows, width=20, seed=0):

@@ -7,13 +7,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import polars as pl
 import psutil
 
-from benchmarks.harness import header, numeric_table, row, timed, warm_server
+from benchmarks.harness import header, numeric_table, resident_bytes, row, timed, warm_server
 from fitserve.serving.example import ROW
 from tests.support.server import KEY
 
@@ -42,14 +41,6 @@ def write_table(path, megabytes):
                 x0=pl.when(pl.col("x0") < 2).then("x0"),
             )
             table.write_csv(file, include_header=not file.tell())
-
-
-def resident_bytes(processes):
-    total = 0
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            total += process.memory_info().rss
-    return total
 
 
 def main(sizes):

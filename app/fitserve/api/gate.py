@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 from fitserve.api.predictor import Predictor, Protocol, find_route
 from fitserve.api.problems import problem
 from fitserve.errors import FitserveError, TooLarge, Unauthorized
-from fitserve.serving.protocols.calls import LOOP, MOST_LOOP_BYTES, Call
+from fitserve.serving.protocols.calls import LOOP, Call
 from fitserve.serving.service import Service
 
 PUBLIC_FILES = "/docs/static"
@@ -30,7 +30,6 @@ class Gate:
         self.app, self._service, self.predictor = app, service, predictor
         self._key = service.settings.admin_key().encode()
         self._max_body_bytes = service.settings.max_body_bytes
-        self.most_light_bytes = min(MOST_LOOP_BYTES, self._max_body_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

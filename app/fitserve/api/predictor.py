@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from time import perf_counter
 
 from fastapi import Response
@@ -15,12 +16,21 @@ from fitserve.api.problems import as_failure, problem
 from fitserve.processes import count_cores
 from fitserve.serving.helpers import Helpers
 from fitserve.serving.protocols import inference, mlflow, native
-from fitserve.serving.protocols.calls import THREAD, Call, Reply, TooHeavy
+from fitserve.serving.protocols.calls import (
+    MOST_LOOP_BYTES,
+    MOST_LOOP_NUMBER_BYTES,
+    THREAD,
+    Call,
+    Reply,
+    TooHeavy,
+)
 from fitserve.serving.service import Service
 from fitserve.serving.tally import Tally
 
 Protocol = Callable[[Call], Reply]
 
+# In multiplications for each feature, which is then less than parsing it costs.
+_MOST_CHEAP_COST = 50
 _ROUTES = {
     re.compile(r"/predict/([^/]+)"): native.predict,
     re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer"): inference.infer,
@@ -40,9 +50,21 @@ class Predictor:
     def __init__(self, service: Service, tally: Tally) -> None:
         self.tally = tally
         self._service = service
+        self._small_at = -inf
         self._helpers = Helpers()
         # Each further thread is one more that the event loop may have to wait for.
         self._threads = ThreadPoolExecutor(min(count_cores() + 1, 4), "predict")
+
+    def may_hold(self, call: Call, size: int) -> bool:
+        """Whether a body that has reached this size may yet be answered on the event loop."""
+        if size > self._service.settings.max_body_bytes:
+            return False
+        # A batch for a cheap model is spared the thread while no small request needs the loop.
+        return size <= MOST_LOOP_BYTES or (
+            size <= MOST_LOOP_NUMBER_BYTES
+            and call.served.artifact.cost <= _MOST_CHEAP_COST * len(call.served.artifact.features)
+            and perf_counter() > self._small_at + 1
+        )
 
     def try_now(self, call: Call, started: float) -> Reply | None:
         """Answer on the event loop, or leave the call, and any error in it, to `respond`."""
@@ -50,6 +72,8 @@ class Predictor:
             reply = call.protocol(call)
         except Exception:
             return None
+        if len(call.body) <= MOST_LOOP_BYTES:
+            self._small_at = started
         self.tally.count(call.served.success, reply.rows, perf_counter() - started)
         return reply
 

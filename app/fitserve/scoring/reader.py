@@ -119,7 +119,7 @@ class Reader:
                     f"{quote_all(header or self.names, most=50)}. All rows take the same form."
                 )
         if header is None and width == len(self.columns):
-            return list(chain.from_iterable(rows))
+            return rows[0] if len(rows) == 1 else list(chain.from_iterable(rows))
         pick = self._picker(self._places(header or self.names))
         return list(chain.from_iterable(map(pick, rows)))
 
@@ -139,7 +139,7 @@ class Reader:
             with suppress(ValueError):
                 X = self._read_by_column(values)
         elif self.is_numeric and _NUMERIC.issuperset(map(type, values)):
-            X = np.array(values, dtype=np.float64).reshape(-1, width)
+            X = _as_matrix(values, width)
         return self._read_by_value(values) if X is None or _has_infinity(X) else X
 
     def _read_by_value(self, values: list[Any]) -> Array:
@@ -150,7 +150,7 @@ class Reader:
         except ValueError as error:
             row, place = divmod(len(numbers), len(self.columns))
             raise unreadable(self.columns[place].name, row, values[len(numbers)], error) from error
-        return np.array(numbers, dtype=np.float64).reshape(-1, len(self.columns))
+        return _as_matrix(numbers, len(self.columns))
 
     def _read_by_column(self, values: list[Any]) -> Array:
         width = len(self.columns)
@@ -212,6 +212,10 @@ def unreadable(name: str, row: int, value: object, expected: ValueError) -> RowE
         f", column {quote(name)}: {quote(value)} is not {expected}. "
         "Correct it, or leave it empty or null.",
     )
+
+
+def _as_matrix(numbers: list[Any], width: int) -> Array:
+    return np.fromiter(numbers, np.float64, len(numbers)).reshape(-1, width)
 
 
 def _pack(numbers: list[Any]) -> Array:

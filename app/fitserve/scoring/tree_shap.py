@@ -3,16 +3,20 @@
 A leaf's weight is a product with one factor for each feature on its path: `one` if the feature
 is present and `zero` if not. A feature's Shapley value is the integral over t in [0, 1] of that
 product's derivative, with each factor at `zero + t * (one - zero)`. The integrand is a
-polynomial, so Gauss-Legendre points give it exactly, in one walk of each tree.
+polynomial, so Gauss-Legendre points give it exactly, in one walk of each tree. The walk is the
+same for every row, so it carries many *lanes*, each a row at one point, in vector registers.
 """
 
 from functools import lru_cache
 
 import numpy as np
+from numba import uint64
 
 from fitserve.scoring.arrays import Array, kernel, reads, writes
 from fitserve.scoring.features import UNKNOWN_CODE
 from fitserve.scoring.trees import LEAF, Trees
+
+_MOST_LANES = 256
 
 
 @lru_cache
@@ -24,30 +28,43 @@ def quadrature(degree: int) -> tuple[Array, Array]:
 
 def tree_shap(trees: Trees, Z: Array, readouts: Array) -> Array:
     """Return (n_rows, n_features) contributions to each row's scores times its readout."""
+    points, weights = quadrature(min(trees.depth, Z.shape[1]) - 1 if trees.depth else 0)
+    size = max(1, _MOST_LANES // len(points))
+    rows_of: dict[bytes, list[int]] = {}
+    for row, readout in enumerate(readouts):
+        rows_of.setdefault(readout.tobytes(), []).append(row)
     contributions = np.zeros(Z.shape)
-    _walk(
-        Z,
-        np.ascontiguousarray(readouts),
-        *quadrature(min(trees.depth, Z.shape[1]) - 1 if trees.depth else 0),
-        trees.depth,
-        trees.roots,
-        trees.feature,
-        trees.threshold,
-        trees.left,
-        trees.gap_goes_left,
-        trees.cover,
-        trees.splits_by_set,
-        trees.sets,
-        trees.entry_starts,
-        trees.entry_scores,
-        trees.entry_values,
-        contributions,
-    )
+    for alike in rows_of.values():
+        readout = readouts[alike[0]].copy()
+        # A tree that adds to another class's score alone has no part in this one's.
+        roots = trees.roots[(trees.score_of < 0) | (readout[trees.score_of] != 0)]
+        for start in range(0, len(alike), size):
+            rows = alike[start : start + size]
+            values = np.repeat(Z[rows].T, len(points), axis=1)
+            credits = np.zeros(values.shape)
+            _walk(
+                values,
+                np.tile(points, len(rows)),
+                readout,
+                trees.depth,
+                roots,
+                trees.feature,
+                trees.threshold,
+                trees.left,
+                trees.gap_goes_left,
+                trees.cover,
+                trees.splits_by_set,
+                trees.sets,
+                trees.entry_starts,
+                trees.entry_scores,
+                trees.entry_values,
+                credits,
+            )
+            contributions[rows] = (credits.reshape(len(values), len(rows), -1) @ weights).T
     return contributions
 
 
 @kernel(
-    reads("float64", 2),
     reads("float64", 2),
     reads("float64"),
     reads("float64"),
@@ -66,10 +83,9 @@ def tree_shap(trees: Trees, Z: Array, readouts: Array) -> Array:
     writes("float64", 2),
 )
 def _walk(
-    Z: Array,
-    readouts: Array,
+    values: Array,
     points: Array,
-    weights: Array,
+    readout: Array,
     height: int,
     roots: Array,
     feature: Array,
@@ -82,56 +98,73 @@ def _walk(
     entry_starts: Array,
     entry_scores: Array,
     entry_values: Array,
-    contributions: Array,
+    credits: Array,
 ) -> None:
-    # By feature, its factor on the present path; by depth, the walk's own stack.
-    one, zero = np.ones(Z.shape[1]), np.ones(Z.shape[1])
+    width, n_lanes = values.shape
+    # By depth: the node, its children that are done, and what its edge made of its parent's
+    # feature's factor. Depth 0 has the factor of a feature that no split has met.
     nodes, visited = np.zeros(height + 1, dtype=np.int64), np.zeros(height + 1, dtype=np.int64)
-    last_one, last_zero = np.ones(height + 1), np.ones(height + 1)
-    products, sums = np.ones((height + 1, len(points))), np.ones((height + 1, len(points)))
-    for row in range(len(Z)):
-        for root in roots:
-            depth, nodes[0], visited[0] = 0, root, 0
-            while depth >= 0:
-                node = nodes[depth]
-                split = feature[node]
-                if visited[depth] == 0:
-                    value = 0.0
-                    for entry in range(entry_starts[node], entry_starts[node + 1]):
-                        value += entry_values[entry] * readouts[row, entry_scores[entry]]
-                    for q in range(len(points)):
-                        sums[depth, q] = value * products[depth, q]
-                else:
-                    # Back from a child: credit its feature, in place of that one's earlier factor.
-                    a, b, old_a, old_b = one[split], zero[split], last_one[depth], last_zero[depth]
-                    credit = 0.0
-                    for q in range(len(points)):
-                        new = (a - b) / (b + points[q] * (a - b))
-                        old = (old_a - old_b) / (old_b + points[q] * (old_a - old_b))
-                        credit += weights[q] * sums[depth + 1, q] * (new - old)
-                        sums[depth, q] += sums[depth + 1, q]
-                    contributions[row, split] += credit
-                    one[split], zero[split] = old_a, old_b
-                if split == LEAF or visited[depth] == 2:
-                    depth -= 1
+    zero, one = np.ones(height + 1), np.ones((height + 1, n_lanes))
+    inverse, products = np.ones((height + 1, n_lanes)), np.ones((height + 1, n_lanes))
+    sums, right = np.ones((height + 1, n_lanes)), np.ones((height + 1, n_lanes))
+    # The depth that has each feature's present factor, and at each depth the one before.
+    latest, earlier = np.zeros(width, dtype=np.uint64), np.zeros(height + 1, dtype=np.uint64)
+    for root in roots:
+        depth, nodes[0], visited[0] = 0, root, 0
+        while feature[root] != LEAF:
+            here, below = uint64(depth), uint64(depth + 1)
+            node, side = nodes[here], visited[here]
+            if side == 2:
+                if depth == 0:
+                    break
+                depth -= 1
+                here, below, value = uint64(depth), here, 0.0
+                split, is_leaf = uint64(feature[nodes[here]]), False
+            else:
+                split, first = uint64(feature[node]), left[node]
+                share = cover[first + 1] / (np.float64(cover[first]) + cover[first + 1])
+                if side == 0:
+                    cut, gap = threshold[node], 0.0 if gap_goes_left[node] else 1.0
+                    for lane in range(n_lanes):
+                        x, sums[here, lane] = values[split, lane], 0.0
+                        known = gap if np.isnan(x) else np.float64(x > cut)
+                        right[here, lane] = share if x == UNKNOWN_CODE else known
+                    for lane in range(n_lanes if splits_by_set[split] else 0):
+                        if values[split, lane] >= 0:
+                            right[here, lane] = sets[int(cut + values[split, lane])]
+                old = earlier[below] = latest[split]
+                latest[split], visited[here] = below, side + 1
+                b = zero[below] = zero[old] * (share if side else 1 - share)
+                # One row of an array is read and another written, which would stop the compiler
+                # from using vectors if a loop did both.
+                for lane in range(n_lanes):
+                    taken = right[here, lane] if side else 1 - right[here, lane]
+                    sums[below, lane] = one[old, lane] * taken
+                for lane in range(n_lanes):
+                    one[below, lane] = sums[below, lane]
+                    sums[below, lane] = products[here, lane] * inverse[old, lane]
+                for lane in range(n_lanes):
+                    factor = b + points[lane] * (one[below, lane] - b)
+                    products[below, lane] = sums[below, lane] * factor
+                    inverse[below, lane] = 1 / factor
+                child, value = first + side, 0.0
+                is_leaf = feature[child] == LEAF
+                if not is_leaf:
+                    depth += 1
+                    nodes[below], visited[below] = child, 0
                     continue
+                for entry in range(entry_starts[child], entry_starts[child + 1]):
+                    value += entry_values[entry] * readout[entry_scores[entry]]
 
-                side, x, first = visited[depth], Z[row, split], left[node]
-                share = cover[first + side] / (np.float64(cover[first]) + cover[first + 1])
-                if x == UNKNOWN_CODE:
-                    taken = share
-                elif np.isnan(x):
-                    taken = gap_goes_left[node] != side
-                elif splits_by_set[split]:
-                    taken = sets[int(threshold[node] + x)] == side
-                else:
-                    taken = (x > threshold[node]) == side
-                old_a, old_b = one[split], zero[split]
-                a, b = old_a * taken, old_b * share
-                for q in range(len(points)):
-                    ratio = (b + points[q] * (a - b)) / (old_b + points[q] * (old_a - old_b))
-                    products[depth + 1, q] = products[depth, q] * ratio
-                last_one[depth], last_zero[depth], one[split], zero[split] = old_a, old_b, a, b
-                visited[depth] += 1
-                depth += 1
-                nodes[depth], visited[depth] = first + side, 0
+            # Back from a child: credit its feature, in place of that one's earlier factor.
+            old = latest[split] = earlier[below]
+            b, old_b = zero[below], zero[old]
+            for lane in range(n_lanes):
+                products[below, lane] = (
+                    value * products[below, lane] if is_leaf else sums[below, lane]
+                )
+            for lane in range(n_lanes):
+                gain = (one[below, lane] - b) * inverse[below, lane]
+                gain -= (one[old, lane] - old_b) * inverse[old, lane]
+                credits[split, lane] += products[below, lane] * gain
+                sums[here, lane] += products[below, lane]

@@ -46,7 +46,7 @@ class Walk:
         values, score_of = np.zeros(len(feature)), np.zeros(len(trees.roots), dtype=np.int32)
         entries = trees.entry_starts, trees.entry_scores, trees.entry_values
         _find_scores(trees.roots, left, *entries, values, score_of)
-        self._roots = trees.roots
+        self._roots, self.score_of = trees.roots, score_of
         self._arrays = (
             np.column_stack([tests, words]).ravel(),
             np.concatenate([np.zeros(padding, dtype=np.uint8), trees.sets]),
@@ -215,6 +215,14 @@ def _score(
                 _fill_keys(Z, row, splits_by_set, keys, row * stride)
         _descend(nodes, sets, keys, at, pairs, (last - first) * n_rows)
 
+        if len(bias) == 1 and group > 1:
+            # The sum stays in a register, which is all the difference for one row.
+            for row in range(n_rows):
+                total = sums[0, row]
+                for place in range(row * group, row * group + last - first):
+                    total += values[uint64(at[uint64(place)])]
+                sums[0, row] = total
+            continue
         for tree in range(first, last):
             score = score_of[uint64(tree)]
             for row in range(n_rows):

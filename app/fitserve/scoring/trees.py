@@ -58,6 +58,11 @@ class Trees(Part):
             level, depth = np.concatenate([left, left + 1]), depth + 1
         return depth
 
+    @property
+    def score_of(self) -> Array:
+        """By tree, the one score that it adds to, or -1 if it adds to several."""
+        return self._walk.score_of
+
     def score(self, Z: Array) -> Array:
         """Each row meets the trees in order, and so has the same sum alone as in a batch."""
         scores = np.empty((len(Z), len(self.bias)))

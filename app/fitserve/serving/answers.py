@@ -68,7 +68,7 @@ class Answer:
 
     @property
     def warnings(self) -> list[str]:
-        return [*map(str, self.surprises), *self.notes]
+        return [*map(str, self.surprises), *self.notes] if self.surprises else self.notes
 
     def values(self) -> Any:
         """Return each row's label or number, or with several targets its numbers."""

@@ -32,8 +32,7 @@ def read_table(call: Call, content: bytes, asked: dict[str, Any]) -> Rows:
 def parse_with_numbers(call: Call, text: bytes, *paths: str, takes_nan: bool = False) -> Any:
     """Parse JSON. If one of these JSON pointers leads to plain numbers, they become an array."""
     if len(text) >= _FEWEST_BYTES and call.served.artifact.reader.is_numeric:
-        # This parser gets through twice as much in a given time.
-        call.need_to_parse(len(text) // 2)
+        call.need_to_parse(len(text), as_numbers=True)
         try:
             root = simdjson.Parser().parse(text)
             for path in paths:

@@ -20,10 +20,11 @@ from fitserve.settings import MIB, Settings
 # The event loop takes what is over in a moment. A thread takes what mostly frees the GIL, which
 # the JSON library does not. A helper process takes the rest.
 LOOP, THREAD, HELPER = range(3)
-MOST_LOOP_BYTES = 32 * 1024
-_MOST_THREAD_BYTES = MIB
+MOST_LOOP_BYTES, _MOST_THREAD_BYTES = 32 * 1024, MIB
+# Of plain numbers, which are quicker to parse.
+MOST_LOOP_NUMBER_BYTES, _MOST_THREAD_NUMBER_BYTES = MIB // 2, 2 * MIB
 _MOST_LOOP_COST, _MOST_THREAD_COST = 2e6, 1e10
-_MOST_LOOP_NUMBERS, _MOST_THREAD_NUMBERS = 5000, 100_000
+_MOST_LOOP_NUMBERS, _MOST_THREAD_NUMBERS = 10_000, 100_000
 
 JSON = b"application/json"
 DEFAULTS = PredictOptions()
@@ -56,10 +57,11 @@ class Call:
         if lane > self.lane:
             raise TooHeavy(lane)
 
-    def need_to_parse(self, size: int) -> None:
+    def need_to_parse(self, size: int, *, as_numbers: bool = False) -> None:
         """Say that so many bytes are about to be read with the GIL held."""
-        if size > MOST_LOOP_BYTES:
-            self.need(THREAD if size <= _MOST_THREAD_BYTES else HELPER)
+        if size > (MOST_LOOP_NUMBER_BYTES if as_numbers else MOST_LOOP_BYTES):
+            most = _MOST_THREAD_NUMBER_BYTES if as_numbers else _MOST_THREAD_BYTES
+            self.need(THREAD if size <= most else HELPER)
 
     def asked(self) -> dict[str, Any]:
         return dict(parse_qsl(self.query.decode("latin-1"))) if self.query else {}

@@ -27,7 +27,8 @@ _MOST_HEADER_BYTES = 3000
 
 def predict(call: Call) -> Reply:
     content, asked, form = call.content(), call.asked(), _choose(call.headers.get(b"accept", b""))
-    if _is_table(call.headers.get(b"content-type", b"").lower(), content):
+    content_type = call.headers.get(b"content-type", b"")
+    if content_type != JSON and _is_table(content_type.lower(), content):
         rows = read_table(call, content, asked)
         options = validate(PredictOptions, asked) if asked else DEFAULTS
     else:
