@@ -9,7 +9,7 @@ run: .venv/.service
 
 install: .venv/.tools
 
-test: install
+test: install .venv/.clients
 	$(BIN)/pytest $(ARGS)
 
 lint: install
@@ -38,4 +38,10 @@ migrate: .venv/.service
 
 .venv/.tools: .venv/.service
 	$(INSTALL) --editable '.[dev]'
+	@touch $@
+
+# Where these cannot be installed, the tests that need them skip.
+.venv/.clients: tests/clients/requirements.txt | .venv/.service
+	$(BIN)/python -m venv .venv/clients
+	.venv/clients/bin/pip install --quiet --no-compile --requirement $< || rm -r .venv/clients
 	@touch $@

@@ -21,7 +21,9 @@ SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]
 _SCRIPT = """
 local requests, expected, turn, threads = {}, {}, 0, {}
 wrong = 0
-local function read(name) local f = io.open(name, "rb"); local s = f:read("*a"); f:close(); return s end
+local function read(name)
+  local file = io.open(name, "rb"); local text = file:read("*a"); file:close(); return text
+end
 local function rounded(text) return (text:gsub("(%.%d%d%d%d%d%d)%d+", "%1")) end
 function setup(thread) table.insert(threads, thread) end
 function init(args)

@@ -1,4 +1,4 @@
-"""fitserve beside other model servers, in one run. An argument may name the folder of the tables."""
+"""fitserve beside other model servers, in one run. An argument may name the tables' folder."""
 
 import json
 import sys

@@ -9,7 +9,7 @@ import pytest
 from fitserve.errors import ERRORS
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.schemas.datasets import ReadOptions
-from fitserve.schemas.predictions import PredictOptions
+from fitserve.schemas.predictions import BatchRequest, PredictOptions
 from fitserve.schemas.training import TrainRequest
 from fitserve.settings import Settings
 from tests.support.data import FEATURES, customers
@@ -46,6 +46,7 @@ def test_every_setting_field_algorithm_and_error_is_in_the_manual():
         TrainRequest,
         ReadOptions,
         PredictOptions,
+        BatchRequest,
         *(one.params for one in ALGORITHMS.values()),
     ]
     names = [*ERRORS, *ALGORITHMS, *(name for schema in schemas for name in schema.model_fields)]

@@ -9,7 +9,10 @@ import uvloop
 
 class Bare(asyncio.Protocol):
     def connection_made(self, transport):
-        self.transport, self.data_received = transport, httptools.HttpRequestParser(self).feed_data
+        self.transport, self.parser = transport, httptools.HttpRequestParser(self)
+
+    def data_received(self, data):
+        self.parser.feed_data(data)
 
     def on_url(self, url):
         self.size = int(url.partition(b"?")[2] or 0)

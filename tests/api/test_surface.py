@@ -10,6 +10,9 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.postgres import require
 from tests.support.server import KEY, Server, refusal
 
+OPEN = ["/health", "/ready", "/v2/health/live", "/v2/health/ready"]
+OPEN += ["/mlflow/x/ping", "/mlflow/x/health"]
+
 
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
@@ -35,10 +38,11 @@ def test_every_route_but_the_health_checks_needs_the_key(server, authorization):
     with httpx.Client(base_url=server.url, headers=headers, trust_env=False) as client:
         for method, path in routes:
             response = client.request(method, path)
-            if (method, path) in (("GET", "/health"), ("GET", "/ready")):
-                assert response.json() == {"status": "ok"}
+            if method == "GET" and path in OPEN:
+                assert response.status_code == 200
             else:
-                assert "Authorization: Bearer" in refusal(response, 401), path
+                assert response.status_code == 401, path
+                assert "Authorization: Bearer" in response.json()["detail"]
                 assert response.headers["www-authenticate"] == "Bearer"
 
 

@@ -158,6 +158,25 @@ def test_the_artifact_matches_its_estimator(algorithm, seed, data):
         )
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "n_classes"), [("forest", 0), ("forest", 4), ("boosting", 4)]
+)
+def test_deep_trees_score_a_batch_to_the_last_bit_as_they_do_each_row(algorithm, n_classes):
+    # Enough rows for trees past the sweep, and for a feature with more thresholds than a byte has.
+    sample = make_sample(1, n_classes, rows=3000)
+    sample.X[:, 3] = np.random.default_rng(0).integers(40, size=3000)
+    sizes = {"forest": {}, "boosting": {"max_leaves": 300, "early_stopping": False}}[algorithm]
+    fitted, artifact = fit(algorithm, sample, sizes | {"trees": 12, "min_samples_leaf": 2})
+    member = artifact.targets[0].members[0]
+    X = np.concatenate([awkward_rows(sample, member.scorers, seed) for seed in range(3)])
+    X[:, 3] = np.nan_to_num(X[:, 3])
+
+    together = member.score(X)
+
+    assert (together == np.concatenate([member.score(row[None]) for row in X])).all()
+    assert together == approx(fitted.fits[0].estimate(member.encode(X)), rel=1e-9, abs=1e-9)
+
+
 @settings(max_examples=20)
 @given(seed=seeds)
 def test_lightgbms_probabilities_and_shapley_values_are_reproduced(seed):

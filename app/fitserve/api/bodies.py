@@ -1,7 +1,8 @@
 """Reads request bodies: JSON under any content type, forms, and uploaded tables."""
 
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fitserve.errors import InvalidRequest, quote
 from fitserve.schemas.base import Schema, validate
 from fitserve.schemas.training import RowSource
 from fitserve.serving.protocols.calls import parse_json
-from fitserve.settings import MIB
+from fitserve.settings import MIB, Settings
 
 _LISTS = ("target", "features", "exclude", "classes", "where", "tags")
 _OBJECTS = ("params", "types", "reference_levels", "validation", "costs", "where", "tags")
@@ -38,6 +39,16 @@ def check_one_source(source: RowSource, *, has_file: bool = False) -> None:
         )
     if source.rows == []:
         raise InvalidRequest("`rows` is empty.")
+
+
+@asynccontextmanager
+async def scratch_file(settings: Settings) -> AsyncIterator[Path]:
+    """Deleting a large file takes long enough to hold up the event loop."""
+    with ExitStack() as stack:
+        try:
+            yield stack.enter_context(settings.scratch_file())
+        finally:
+            await run_in_threadpool(stack.close)
 
 
 def is_form(request: Request) -> bool:

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
-from fitserve.api.bodies import is_form, save_body, save_form
+from fitserve.api.bodies import is_form, save_body, save_form, scratch_file
 from fitserve.api.openapi import FILE, takes
 from fitserve.api.parameters import Cursor, DatasetId, TheService, shown
 from fitserve.errors import InvalidRequest
@@ -57,7 +57,7 @@ async def upload_dataset(
 
     Send it as the body, or as the form field `file`.
     """
-    with service.settings.scratch_file() as path:
+    async with scratch_file(service.settings) as path:
         if is_form(request):
             fields = await save_form(request, path)
             options = validate(ReadOptions, options.model_dump() | fields)

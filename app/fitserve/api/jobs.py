@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
-from fitserve.api.bodies import check_one_source, is_form, json_body, save_form
+from fitserve.api.bodies import check_one_source, is_form, json_body, save_form, scratch_file
 from fitserve.api.openapi import FILE, gives, takes
 from fitserve.api.parameters import Cursor, IdempotencyKey, JobId, TheService, Wait
 from fitserve.api.problems import problem
@@ -65,7 +65,7 @@ async def train(
     A file takes the query options of `POST /datasets`. If the job fails within `wait`, the
     answer is a problem that carries `job`.
     """
-    with service.settings.scratch_file() as path:
+    async with scratch_file(service.settings) as path:
         reading: dict[str, Any] = {k: v for k, v in request.query_params.items() if k != "wait"}
         if is_form(request):
             fields = await save_form(request, path)

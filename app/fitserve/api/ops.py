@@ -63,6 +63,8 @@ class _Figures:
             buckets = zip(edges, counts[FIRST_BUCKET:].cumsum().tolist(), strict=True)
             latency.add_metric(labels, list(buckets), counts[SECONDS])
         yield from (requests, rows, latency)
+        loaded = len(self.service.versions)
+        yield GaugeMetricFamily("fitserve_loaded_versions", "In the process that answered.", loaded)
 
         # While the database is away, the other figures are needed most.
         with suppress(Unavailable):

@@ -6,6 +6,7 @@ wrong, goes the way of an upload, which copes with how people save files and nam
 
 import csv
 from dataclasses import dataclass
+from io import BufferedReader, BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from fitserve.errors import FitserveError
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.scoring.columns import Category, Column, Number
 from fitserve.scoring.reader import Reader, Rows, match_names
-from fitserve.settings import Settings
+from fitserve.settings import MIB, Settings
 from fitserve.tables.arrow import is_plain_stream
 from fitserve.tables.files import open_table
 from fitserve.tables.raw import Columns
@@ -26,7 +27,6 @@ from fitserve.tables.uploads import is_packed, read_apart
 
 # Up to both of these, Python's objects are quicker to read than a series for each column.
 _FEW_ROWS, _FEW_BYTES = 300, 2**18
-_MOST_LINE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ def read_plain(body: bytes, settings: Settings, reader: Reader) -> Rows | None:
 
 
 def _parse_arrow(body: bytes, reader: Reader, max_columns: int) -> pl.DataFrame | None:
-    frame = pl.read_ipc_stream(body)
+    # Given bytes, Polars would first copy them with the GIL held.
+    frame = pl.read_ipc_stream(BufferedReader(BytesIO(body)))
     if frame.width > max_columns:
         return None
     if frame.columns != reader.names:
@@ -92,7 +93,7 @@ def _parse_arrow(body: bytes, reader: Reader, max_columns: int) -> pl.DataFrame 
 
 def _parse_csv(body: bytes, reader: Reader, max_columns: int) -> pl.DataFrame | None:
     """Parse a header, then full lines with commas between the fields and nowhere else."""
-    header = next(csv.reader([body[: body.find(b"\n", 0, _MOST_LINE_BYTES) + 1].decode()]), [])
+    header = next(csv.reader([body[: body.find(b"\n", 0, MIB) + 1].decode()]), [])
     places = {name: place for place, name in enumerate(header)}
     if not (1 < len(places) == len(header) <= max_columns and places.keys() >= reader.spans.keys()):
         return None
@@ -104,15 +105,21 @@ def _parse_csv(body: bytes, reader: Reader, max_columns: int) -> pl.DataFrame | 
             return None
     schema = {str(place): dtype for place, dtype in enumerate(dtypes)}
     frame = pl.read_csv(body, has_header=False, skip_lines=1, schema=schema)
-    text = np.frombuffer(body, np.uint8)
-    if np.count_nonzero(text == ord(",")) != (frame.height + 1) * (frame.width - 1):
+    if _count(body, ",") != (frame.height + 1) * (frame.width - 1):
         return None
     # A quoted comma could make up for a short line, and a space before a quote hides it.
-    if b'"' in body and (frame[:, -1].has_nulls() or b', "' in body):
+    if b', "' in body[:MIB] or (frame[:, -1].has_nulls() and _count(body, '"')):
         return None
     if not frame.height or any(map(is_total, frame.row(-1))) or _may_have_empty_rows(frame):
         return None
     return frame if header == reader.names else frame[:, [places[name] for name in reader.names]]
+
+
+def _count(body: bytes, character: str) -> int:
+    """Unlike `bytes.count`, this frees the GIL."""
+    text = np.frombuffer(body, np.uint8)
+    pieces = (text[at : at + MIB] for at in range(0, len(text), MIB))
+    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
 
 
 def _may_have_empty_rows(frame: pl.DataFrame) -> bool:

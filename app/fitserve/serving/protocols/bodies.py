@@ -23,10 +23,11 @@ def read_table(call: Call, content: bytes, asked: dict[str, Any]) -> Rows:
     given = {name: asked.pop(name) for name in ReadOptions.model_fields if name in asked}
     options, reader = validate(ReadOptions, given), call.served.artifact.reader
     call.need(THREAD)
+    if not given and (rows := read_plain(content, call.settings, reader)):
+        return rows
     if not is_packed(content[:4], options):
         call.need_to_parse(len(content))
-    rows = None if given else read_plain(content, call.settings, reader)
-    return rows or read_any(content, options, call.settings, reader)
+    return read_any(content, options, call.settings, reader)
 
 
 def parse_with_numbers(call: Call, text: bytes, *paths: str, takes_nan: bool = False) -> Any:
