@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from fitserve.errors import ERRORS
-from fitserve.schemas.algorithms import ALGORITHMS
+from fitserve.schemas.algorithms import CHOICES
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.predictions import BatchRequest, PredictOptions
 from fitserve.schemas.training import TrainRequest
@@ -47,9 +47,9 @@ def test_every_setting_field_algorithm_and_error_is_in_the_manual():
         ReadOptions,
         PredictOptions,
         BatchRequest,
-        *(one.params for one in ALGORITHMS.values()),
+        *(one.params for one in CHOICES.values()),
     ]
-    names = [*ERRORS, *ALGORITHMS, *(name for schema in schemas for name in schema.model_fields)]
+    names = [*ERRORS, *CHOICES, *(name for schema in schemas for name in schema.model_fields)]
     names += [f"FITSERVE_{name.upper()}" for name in Settings.model_fields]
 
     assert [name for name in names if f"`{name}`" not in MANUAL] == []

@@ -23,6 +23,7 @@ from fitserve.logs import configure_logs, log_fault
 Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_CHECKS = 0.05
+_SECONDS_BETWEEN_SURVEYS = 1.0
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
@@ -86,11 +87,12 @@ class Supervisor:
         *,
         memory_bytes: float = inf,
         seconds: float = inf,
-        keep_going: Callable[[float], bool] | None = None,
+        keep_going: Callable[[float, Any], bool] | None = None,
     ) -> Result | None:
         """Return the task's result, or None once `keep_going` says no.
 
-        Given `keep_going`, the task gets a last argument to report its progress to it by.
+        Given `keep_going`, the task gets a last argument to report to it by: its progress, and
+        if it likes a note, of which the latest is passed on.
         """
         processes = self.context()
         pipe, far_end = processes.Pipe(duplex=False)
@@ -98,6 +100,7 @@ class Supervisor:
         child.start()
         far_end.close()
         progress, deadline, has_finished = 0.0, monotonic() + seconds, False
+        note, memory = None, _Memory(child.pid)
         try:
             while True:
                 if pipe.poll(_SECONDS_BETWEEN_CHECKS):
@@ -107,16 +110,13 @@ class Supervisor:
                     if kind == "result":
                         has_finished = True
                         return value
-                    progress = value
-                if keep_going and not keep_going(progress):
+                    progress, note = max(progress, value[0]), value[1] or note
+                if keep_going and not keep_going(progress, note):
                     return None
                 if monotonic() > deadline:
                     raise OutOfTime
-                with suppress(psutil.NoSuchProcess):
-                    usage = psutil.Process(child.pid).memory_info()
-                    # Mapped files count as resident, though the system can drop them at will.
-                    if usage.rss - getattr(usage, "shared", 0) > memory_bytes:
-                        raise OutOfMemory
+                if memory.measure() > memory_bytes:
+                    raise OutOfMemory
         except (EOFError, OSError) as error:
             child.join()
             raise Crash(child.exitcode) from error
@@ -126,6 +126,30 @@ class Supervisor:
             if not has_finished:
                 child.kill()
                 child.join()
+
+
+class _Memory:
+    """Watches a process and its forks."""
+
+    def __init__(self, pid: int | None) -> None:
+        self._pid, self._of_forks, self._due = pid, 0, monotonic() + _SECONDS_BETWEEN_SURVEYS
+
+    def measure(self) -> int:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if monotonic() > self._due:
+                self._due = monotonic() + _SECONDS_BETWEEN_SURVEYS
+                self._of_forks = sum(
+                    fork.memory_full_info().uss for fork in psutil.Process(self._pid).children()
+                )
+        return private_bytes(self._pid) + self._of_forks
+
+
+def private_bytes(pid: int | None) -> int:
+    with suppress(psutil.NoSuchProcess):
+        usage = psutil.Process(pid).memory_info()
+        # Mapped files count as resident, though the system can drop them at will.
+        return usage.rss - getattr(usage, "shared", 0)
+    return 0
 
 
 def call_by_name(module: str, function: str, *arguments: Any) -> Any:
@@ -144,12 +168,12 @@ def _serve(
     configure_logs()
     lock, last_report = Lock(), 0.0
 
-    def report(done: float) -> None:
+    def report(done: float, note: object = None) -> None:
         nonlocal last_report
-        if monotonic() - last_report > _SECONDS_BETWEEN_REPORTS:
+        if note or monotonic() - last_report > _SECONDS_BETWEEN_REPORTS:
             with lock:
                 last_report = monotonic()
-                pipe.send(("progress", float(done)))
+                pipe.send(("progress", (float(done), note)))
 
     outcome: tuple[str, object]
     try:

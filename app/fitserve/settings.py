@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
+import psutil
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -44,6 +45,10 @@ class Settings(BaseSettings):
         if not (text and text.isascii() and text.isprintable()):
             raise ValueError("the key must be printable ASCII")
         return SecretStr(text)
+
+    @property
+    def most_fit_bytes(self) -> int:
+        return self.fit_memory_bytes or psutil.virtual_memory().total // 2
 
     @property
     def key_file(self) -> Path:

@@ -18,6 +18,9 @@ VARIANTS = [
     ("svm", {"landmarks": 100}),
     ("neural_net", {"activation": "tanh"}),
     ("neural_net", {"activation": "logistic"}),
+    ("neural_net", {"knots": 6, "dropout": 0.1}),
+    ("forest", {"splits": "random"}),
+    ("boosting", {"splits": "random", "levels": "ordered", "subsample": 0.7}),
     ("neural_net", {"early_stopping": False}),
 ]
 

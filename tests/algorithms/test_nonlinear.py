@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import euclidean_distances
 
 from fitserve.algorithms.backprop import Trainer
 from fitserve.schemas.params import NeuralNetParams
@@ -118,6 +120,44 @@ def test_a_strong_penalty_flattens_the_network(server, penalty):
     assert np.std(weak.predict(table)["predictions"]) > 0.9 * table["spend"].std()
     assert np.std(strong.predict(table)["predictions"]) < 0.01 * table["spend"].std()
     assert weak.details["loss_curve"][-1]["loss"] < weak.details["loss_curve"][0]["loss"] / 2
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplace"])
+def test_kernel_ridge_equals_scikit_learns(server, kernel):
+    random = np.random.default_rng(0)
+    X, y, weight = random.normal(size=(200, 2)), random.normal(size=200), random.uniform(1, 2, 200)
+    table = pl.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "w": weight})
+    params = {"kernel": kernel, "gamma": 0.7, "alpha": 0.3, "relevance": False}
+
+    version = server.train(
+        table,
+        target="y",
+        weight="w",
+        algorithm="kernel_ridge",
+        params=params,
+        validation=UNVALIDATED,
+    )
+
+    centre, mean = np.average(X, 0, weight), np.average(y, 0, weight)
+    Z = np.arcsinh((X - centre) / np.sqrt(np.average((X - centre) ** 2, 0, weight)))
+    squares = 0.7 * euclidean_distances(Z, squared=True)
+    K = np.exp(-squares if kernel == "rbf" else -np.sqrt(squares + 1e-4))
+    peer = KernelRidge(0.3, kernel="precomputed").fit(K, y - mean, weight / weight.mean())
+    assert version.predict(table)["predictions"] == approx(mean + peer.predict(K), abs=1e-7)
+
+
+def test_relevance_finds_the_features_that_matter(server):
+    X = np.random.default_rng(0).normal(size=(500, 20))
+    table = pl.DataFrame(X).with_columns(y=X[:, 0] * X[:, 1])
+
+    plain, stretched = (
+        server.train(
+            table, target="y", algorithm="kernel_ridge", params={"relevance": asked}
+        ).report
+        for asked in (False, True)
+    )
+
+    assert plain["r2"] < 0.6 < 0.9 < stretched["r2"]
 
 
 def test_a_network_that_diverges_fails_with_advice(server):

@@ -1,6 +1,7 @@
 """One set of rules reads a value, alone or in a column."""
 
 import math
+from datetime import UTC
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fitserve.scoring.columns import UNSEEN, Category, Date, Number
+from fitserve.scoring.dates import to_seconds
+from fitserve.scoring.derivation import Calendar
 from fitserve.tables.reading import read_series
 
 COLUMNS = [
@@ -108,3 +111,12 @@ def test_what_is_not_clearly_a_number_is_refused(value):
 )
 def test_a_value_is_the_one_level_that_it_can_mean(levels, value, level):
     assert Category("x", levels).read(value) == (levels.index(level) if level else UNSEEN)
+
+
+@given(st.datetimes())
+def test_a_calendar_part_is_pythons(moment):
+    X = np.array([[to_seconds(moment.replace(microsecond=0, tzinfo=UTC))], [np.nan]])
+    parts = {"hour": moment.hour, "weekday": moment.weekday(), "month": moment.month - 1}
+
+    for part, expected in (parts | {"day": moment.day}).items():
+        assert Calendar(0, part).apply(X)[:, 0] == pytest.approx([expected, np.nan], nan_ok=True)

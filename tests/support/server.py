@@ -118,7 +118,8 @@ class Server(Command):
 
     def submit(self, table, *, wait=240, **fields):
         """Ask for a version, of a new model unless `name` is given, and return the response."""
-        fields = {"name": f"model-{next(_numbers)}", "dataset": self.upload(table)["id"]} | fields
+        usual = {"name": f"model-{next(_numbers)}", "algorithm": "boosting"}
+        fields = usual | {"dataset": self.upload(table)["id"]} | fields
         return self.http.post("/models", json=fields, params={"wait": wait})
 
     def train(self, table, **fields):

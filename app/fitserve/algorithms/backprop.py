@@ -39,6 +39,10 @@ class Trainer:
         self._random = np.random.default_rng(seed)
         self._batch = int(np.clip(len(Z) // 64, 32, 256))
         self._steps = 0
+        # Each step takes a random run of these, which is far quicker than drawing afresh.
+        n_masks = 2 * 257 * max(params.hidden, default=0) * bool(params.dropout)
+        is_kept = self._random.random(n_masks) >= params.dropout
+        self._masks = (is_kept / (1 - params.dropout)).astype(np.float32)
 
         self._shapes = list(pairwise([Z.shape[1], *params.hidden, len(bias)]))
         self._n_weights = sum(inputs * outputs for inputs, outputs in self._shapes)
@@ -64,11 +68,13 @@ class Trainer:
     def restore(self, state: Array) -> None:
         self._state[:] = state
 
-    def forward(self, Z: Array, layers: Layers) -> list[Array]:
-        """Return the input of each layer, and then the scores."""
+    def forward(self, Z: Array, layers: Layers, masks: list[Array] | None = None) -> list[Array]:
+        """Return the input of each layer, and then the scores. `masks` drop hidden units."""
         values = [Z]
         for W, b in layers:
-            output = values[-1].dot(W)
+            output = (
+                values[-1] * masks[len(values) - 2] if masks and len(values) > 1 else values[-1]
+            ).dot(W)
             output += b
             is_hidden = len(values) < len(layers)
             values.append(ACTIVATIONS[self.params.activation](output) if is_hidden else output)
@@ -121,14 +127,23 @@ class Trainer:
         return float(np.vdot(scores, errors)) / 2, errors
 
     def _find_gradient(self, batch: Array) -> float:
-        *inputs, scores = self.forward(self._Z[batch], self._layers)
+        masks = [
+            self._draw_mask(len(batch), width)
+            for width in self.params.hidden
+            if self.params.dropout
+        ]
+        *inputs, scores = self.forward(self._Z[batch], self._layers, masks)
         loss, error = self._errors(scores, batch)
         for depth in reversed(range(len(inputs))):
             below = inputs[depth]
-            below.T.dot(error, out=self._slopes[depth][0])
+            (below * masks[depth - 1] if masks and depth else below).T.dot(
+                error, out=self._slopes[depth][0]
+            )
             np.add.reduce(error, out=self._slopes[depth][1])
             if depth:
                 error = error.dot(self._layers[depth][0].T)
+                if masks:
+                    error *= masks[depth - 1]
                 if self.params.activation == "relu":
                     error *= below > 0
                 else:
@@ -137,6 +152,10 @@ class Trainer:
                     )
         self._gradient /= len(batch)
         return loss
+
+    def _draw_mask(self, rows: int, width: int) -> Array:
+        start = self._random.integers(len(self._masks) - rows * width)
+        return self._masks[start : start + rows * width].reshape(rows, width)
 
     def _views(self, flat: Array) -> Layers:
         """Cut a flat vector into layers: all the weights come first, then all the biases."""

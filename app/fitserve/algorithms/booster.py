@@ -25,9 +25,17 @@ _BY_SET, _GAP_GOES_LEFT, _KNOWS_GAPS = 1, 2, 8
 _ZERO = float(np.float32(1e-35))
 
 
-def to_trees(booster: Booster, features: Codes, bias: Array, scale: float) -> Trees:
+def to_trees(
+    booster: Booster,
+    features: Codes,
+    bias: Array,
+    scale: float,
+    rounds: int = -1,
+    *,
+    has_sets: bool = True,
+) -> Trees:
     """Read the model's text form, which has every digit and is far quicker than its JSON."""
-    text = booster.model_to_string().partition("end of trees")[0]
+    text = booster.model_to_string(rounds).partition("end of trees")[0]
     trees = [
         dict(line.split("=") for line in block.splitlines()[1:] if line)
         for block in text.split("\nTree=")[1:]
@@ -73,7 +81,7 @@ def to_trees(booster: Booster, features: Codes, bias: Array, scale: float) -> Tr
         cover=np.append(joined("internal_count"), joined("leaf_count")).clip(1),
         values=sparse.csr_array((values, (leaves, scores)), shape=(leaves[-1] + 1, len(bias))),
     )
-    return assemble([nodes], bias, sizes > 0, np.concatenate(sets))
+    return assemble([nodes], bias, (sizes > 0) & has_sets, np.concatenate(sets))
 
 
 def _goes_right(tree: dict[str, str], index: int, n_codes: int) -> Array:

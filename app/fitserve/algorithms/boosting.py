@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from fitserve.algorithms.booster import Booster, Dataset, to_trees
-from fitserve.algorithms.contract import Fit, Run, Sample, loss_curve, mean_and_scale
+from fitserve.algorithms.contract import Fit, Fold, Run, Sample, loss_curve, mean_and_scale
 from fitserve.algorithms.encoding import encode_for_trees
 from fitserve.algorithms.tuning import inner_splits, walk_down
 from fitserve.errors import FitFailed
@@ -30,39 +30,23 @@ class _Target:
 
     objective: str
     link: Link
-    labels: Array
     start: Array
-    """(n_rows, n_scores): the scores that boosting starts from."""
+    """The scores that boosting starts from, before any offset."""
     bias: Array
     scale: float = 1.0
     """The served score is `bias + scale * trees`."""
+    unit: float = 1.0
+    """What a positive target is divided by."""
 
 
 def encode(sample: Sample, params: BoostingParams, run: Run) -> Codes:
-    return encode_for_trees(sample, order_levels=False)
+    return encode_for_trees(sample, order_levels=params.levels == "ordered")
 
 
 def fit(sample: Sample, features: Codes, params: BoostingParams, run: Run) -> Fit:
-    target = _prepare_target(sample, params)
-    is_category = np.array([isinstance(column, Category) for column in sample.columns])
-    is_mid_sized = len(sample) >= 1000 and len(sample) * sample.n_scores <= 100_000
-    chosen: dict[str, Any] = {
-        "learning_rate": params.learning_rate or (0.05 if is_mid_sized else 0.1),
-        "min_samples_leaf": params.min_samples_leaf or int(np.clip(len(sample) // 25, 1, 20)),
-        "max_leaves": params.max_leaves or 31,
-        "trees": params.trees or _TREES_WITHOUT_STOPPING,
-        "family": None if sample.classes else params.family or "gaussian",
-        "power": (params.power or 1.5) if params.family == "tweedie" else None,
-    }
+    target, chosen = _prepare_target(sample, params), _settle(sample, params)
     options = _options(sample, params, chosen, target, run)
-    data = Dataset(
-        features.apply(sample.X),
-        target.labels,
-        weight=sample.relative_weight,
-        init_score=target.start,
-        categorical_feature=np.flatnonzero(is_category).tolist(),
-        params=options,
-    )
+    data = _dataset(sample, features, target, params, options)
     warnings, insight = [], Insight()
     if params.early_stopping and len(sample) >= 30:
         chosen |= _search(data, sample, params, options, run.part(0, 0.7), insight)
@@ -77,13 +61,91 @@ def fit(sample: Sample, features: Codes, params: BoostingParams, run: Run) -> Fi
     for done in range(chosen["trees"]):
         booster.update()
         run.report(done / chosen["trees"])
+        if run.is_late:
+            chosen["trees"] = done + 1
+            break
+    result = _finish(booster, features, target, params, chosen)
+    result.warnings, result.insight = warnings, insight
+    return result
+
+
+def fit_together(folds: list[Fold[Codes]], params: BoostingParams, run: Run) -> list[Fit]:
+    chosen, boosters, targets = _settle(folds[0].train, params), [], []
+    for fold in folds:
+        targets.append(target := _prepare_target(fold.train, params))
+        options = _options(fold.train, params, chosen, target, run)
+        train = _dataset(fold.train, fold.features, target, params, options)
+        test = _dataset(fold.test, fold.features, target, params, options).set_reference(train)
+        booster = Booster(options | {"num_leaves": chosen["max_leaves"]}, train)
+        boosters.append(booster.add_valid(test, "test"))
+    most = params.trees or (_MOST_TREES if params.early_stopping else chosen["trees"])
+    losses = _boost(boosters, most, _patience(chosen) if params.early_stopping else most, run)
+    chosen["trees"] = max(
+        1, int(np.nanargmin(losses)) if params.early_stopping else len(losses) - 1
+    )
+    chosen["early_stopping"] = False
+    return [
+        _finish(booster, fold.features, target, params, chosen)
+        for booster, fold, target in zip(boosters, folds, targets, strict=True)
+    ]
+
+
+def _settle(sample: Sample, params: BoostingParams) -> dict[str, Any]:
+    is_mid_sized = len(sample) >= 1000 and len(sample) * sample.n_scores <= 100_000
+    # Without a penalty, a leaf of near-certain rows takes a huge step and many classes diverge.
+    l2 = 1.0 if sample.n_scores == 1 else 0.1
+    return {
+        "learning_rate": params.learning_rate or (0.05 if is_mid_sized else 0.1),
+        "min_samples_leaf": params.min_samples_leaf or int(np.clip(len(sample) // 25, 1, 20)),
+        "max_leaves": params.max_leaves or 31,
+        "max_features": params.max_features or (0.7 if len(sample.columns) > 5 else 1.0),
+        "l2": l2 if params.l2 is None else params.l2,
+        "trees": params.trees or _TREES_WITHOUT_STOPPING,
+        "family": None if sample.classes else params.family or "gaussian",
+        "power": (params.power or 1.5) if params.family == "tweedie" else None,
+    }
+
+
+def _dataset(
+    sample: Sample,
+    features: Codes,
+    target: _Target,
+    params: BoostingParams,
+    options: dict[str, Any],
+) -> Dataset:
+    places = [at for at, column in enumerate(sample.columns) if isinstance(column, Category)]
+    start = np.tile(target.start, (len(sample), 1))
+    offset = 0.0 if sample.offset is None else sample.offset
+    if target.objective == "l2":
+        labels = (sample.y - offset - target.bias) / target.scale
+    else:
+        labels, start[:, 0] = sample.y / target.unit, start[:, 0] + offset
+    return Dataset(
+        features.apply(sample.X),
+        labels,
+        weight=sample.relative_weight,
+        init_score=start if sample.n_scores > 1 else start[:, 0],
+        categorical_feature=places if params.levels == "sets" else [],
+        params=options,
+    )
+
+
+def _finish(
+    booster: Booster,
+    features: Codes,
+    target: _Target,
+    params: BoostingParams,
+    chosen: dict[str, Any],
+) -> Fit:
+    rounds = chosen["trees"]
 
     def estimate(Z: Array) -> Array:
-        raw = np.reshape(booster.predict(Z, raw_score=True), (len(Z), -1))
-        return target.bias + target.scale * raw
+        raw = booster.predict(Z, num_iteration=rounds, raw_score=True, num_threads=1)
+        return target.bias + target.scale * np.reshape(raw, (len(Z), -1))
 
-    scorer = to_trees(booster, features, target.bias, target.scale)
-    return Fit([scorer], target.link, estimate, chosen, warnings, insight)
+    has_sets = params.levels == "sets"
+    scorer = to_trees(booster, features, target.bias, target.scale, rounds, has_sets=has_sets)
+    return Fit([scorer], target.link, estimate, chosen)
 
 
 def _prepare_target(sample: Sample, params: BoostingParams) -> _Target:
@@ -94,18 +156,17 @@ def _prepare_target(sample: Sample, params: BoostingParams) -> _Target:
         )
     if len(sample.classes) > 2:
         bias = np.log(sample.prior)
-        return _Target("multiclass", Softmax(), sample.y, np.tile(bias, (len(sample), 1)), bias)
+        return _Target("multiclass", Softmax(), bias, bias)
     if sample.classes:
         bias = logit(sample.prior[1:]) - np.average(offset, weights=sample.weight)
-        return _Target("binary", Binary(), sample.y, offset + bias, bias)
+        return _Target("binary", Binary(), bias, bias)
     if params.family in (None, "gaussian"):
         centre, scale = mean_and_scale(sample.y - offset, sample.weight)
-        labels = (sample.y - offset - centre) / scale
-        return _Target("l2", Mean(), labels, np.zeros(len(sample)), np.array([centre]), scale)
+        return _Target("l2", Mean(), np.zeros(1), np.array([centre]), scale)
     mean = np.average(sample.y, weights=sample.weight)
     shift = -np.log(np.average(np.exp(offset), weights=sample.weight))
     bias = np.array([np.log(mean) + shift])
-    return _Target(str(params.family), Mean("log"), sample.y / mean, offset + shift, bias)
+    return _Target(str(params.family), Mean("log"), np.array([shift]), bias, unit=mean)
 
 
 def _options(
@@ -118,9 +179,11 @@ def _options(
         "learning_rate": chosen["learning_rate"],
         "max_depth": params.max_depth or -1,
         "min_data_in_leaf": chosen["min_samples_leaf"],
-        "feature_fraction": 0.7 if len(sample.columns) > 5 else 1.0,
-        # Without this, a leaf of near-certain rows takes a huge step and many classes diverge.
-        "lambda_l2": 1.0 if target.objective != "multiclass" else 0.1,
+        "feature_fraction": chosen["max_features"],
+        "bagging_fraction": params.subsample,
+        "bagging_freq": int(params.subsample < 1),
+        "extra_trees": params.splits == "random",
+        "lambda_l2": chosen["l2"],
         # The library's own values for these three would leave a small table unsplit.
         "min_data_in_bin": 1 if len(sample) < 1000 else 3,
         "min_data_per_group": int(np.clip(len(sample) // 200, 1, 100)),
@@ -152,7 +215,6 @@ def _search(
         return {}
     folds = [(data.subset(train.tolist()), data.subset(test.tolist())) for train, test in splits]
     most = params.trees or _MOST_TREES
-    patience = int(np.clip(1.5 / options["learning_rate"], 10, 100))
     sizes = [size for size in (6, 31, 127) if size == 6 or size <= len(sample) / 15]
     # Small trees pay off on few rows and few classes, and take the most rounds elsewhere.
     is_large = sample.n_scores > 5 or len(sample) > 100_000
@@ -164,16 +226,9 @@ def _search(
             Booster(options | {"num_leaves": leaves}, train).add_valid(test, "test")
             for train, test in folds
         ]
-        losses = [_held_out_loss(boosters)]
-        marked = 0
-        while len(losses) <= most and len(losses) - marked <= patience:
-            for booster in boosters:
-                booster.update()
-            losses.append(_held_out_loss(boosters))
-            if losses[-1] < losses[marked] - _LEAST_GAIN * (losses[0] - losses[-1]):
-                marked = len(losses) - 1
-            run.report((sizes.index(leaves) + len(losses) / (len(losses) + 200)) / len(sizes))
-        curves[leaves] = losses
+        start = sizes.index(leaves) / len(sizes)
+        own = run.part(start, start + 1 / len(sizes))
+        losses = curves[leaves] = _boost(boosters, most, _patience(options), own)
         return float(np.nanmin(losses))
 
     leaves = walk_down(sizes, loss, patience=1)
@@ -183,6 +238,25 @@ def _search(
         "max_leaves": leaves,
         "trees": int(np.clip(round(1.1 * np.nanargmin(curves[leaves])), 1, most)),
     }
+
+
+def _patience(options: dict[str, Any]) -> int:
+    return int(np.clip(1.5 / options["learning_rate"], 10, 100))
+
+
+def _boost(boosters: list[Booster], most: int, patience: int, run: Run) -> list[float]:
+    """Add trees in step while held-out rows gain, and return their loss before and after each."""
+    losses, marked = [_held_out_loss(boosters)], 0
+    while len(losses) <= most and len(losses) - marked <= patience:
+        for booster in boosters:
+            booster.update()
+        losses.append(_held_out_loss(boosters))
+        if losses[-1] < losses[marked] - _LEAST_GAIN * (losses[0] - losses[-1]):
+            marked = len(losses) - 1
+        run.report(len(losses) / (len(losses) + 200))
+        if run.is_late:
+            break
+    return losses
 
 
 def _held_out_loss(boosters: list[Booster]) -> float:

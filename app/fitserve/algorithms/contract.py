@@ -5,12 +5,19 @@ An algorithm is a module with two functions:
     encode(sample, params, run) -> Features
     fit(sample, features, params, run) -> Fit
 
-Both see one training fold and nothing else.
+Both see one training fold and nothing else. One that stops early may also offer a search
+
+    fit_together(folds, params, run) -> list[Fit]
+
+which fits all folds in step, and stops them together by their held-out rows. That costs no inner
+split and no refit, and a single stopping point for all can hardly overfit those rows.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from math import inf
+from time import monotonic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -20,9 +27,11 @@ from fitserve.schemas.models import Insight, LossPoint
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Label
 from fitserve.scoring.columns import Column
+from fitserve.scoring.features import Features
 from fitserve.scoring.links import Link
 from fitserve.scoring.member import Scorer
 
+Encoding = TypeVar("Encoding", bound=Features)
 _BY_ROW = ("X", "y", "weight", "counts", "offset", "groups", "times")
 
 
@@ -60,7 +69,7 @@ class Sample:
     def prior(self) -> Array:
         return np.bincount(self.y, self.weight, len(self.classes)) / self.weight.sum()
 
-    def take(self, rows: Array) -> "Sample":
+    def take(self, rows: Array | slice) -> "Sample":
         arrays = {name: getattr(self, name) for name in _BY_ROW}
         return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
@@ -81,9 +90,24 @@ class Run:
     """Whether this fit is the one to be served, and so worth describing."""
     report: Callable[[float], None] = lambda _: None
     """Takes the share of the fit that is done."""
+    announce: Callable[[dict[str, Any]], None] = lambda _: None
+    """Takes the best of a search so far."""
+    deadline: float = inf
+    """On the monotonic clock, when a fit that improves in steps settles for what it has."""
+
+    @property
+    def is_late(self) -> bool:
+        return monotonic() > self.deadline
 
     def part(self, start: float, end: float) -> "Run":
         return replace(self, report=lambda done: self.report(start + done * (end - start)))
+
+
+@dataclass(frozen=True)
+class Fold(Generic[Encoding]):
+    train: Sample
+    features: Encoding
+    test: Sample
 
 
 @dataclass

@@ -7,24 +7,30 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fitserve.algorithms.contract import Sample
-from fitserve.algorithms.encoding import MOST_LEVELS
+from fitserve.algorithms.encoding import MOST_DENSE_LEVELS, MOST_LEVELS
 from fitserve.evaluation.splits import split_rows
 from fitserve.schemas.params import BoostingParams, Params, PenalisedParams
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.columns import NO_WORD, Category, Date, Word, spans
-from fitserve.scoring.derivation import Calendar, CalendarName, Derived, Kept, Tokens, token_keys
+from fitserve.scoring.derivation import (
+    DAY,
+    Calendar,
+    CalendarName,
+    Derived,
+    Kept,
+    Tokens,
+    token_keys,
+)
 
-_MOST_PLAIN_LEVELS = 128
 _MOST_SCORED_CLASSES = 30
 # The rows' worth by which a token's value leans to 0.
 _LEANINGS = (100.0, 20.0, 4.0, 1.0)
-_DAY = 86_400
 # For each calendar part, the rows and the seconds that the dates must span for it to be learnt.
 _CALENDAR: dict[CalendarName, tuple[int, float]] = {
-    "weekday": (35, 13 * _DAY),
-    "month": (36, 360 * _DAY),
-    "hour": (120, 2 * _DAY),
-    "day": (500, 60 * _DAY),
+    "weekday": (35, 13 * DAY),
+    "month": (36, 360 * DAY),
+    "hour": (120, 2 * DAY),
+    "day": (500, 60 * DAY),
 }
 
 
@@ -35,7 +41,7 @@ def derive(sample: Sample, params: Params, seed: int) -> tuple[list[Derived], Sa
     """
     is_linear = isinstance(params, PenalisedParams)
     # A linear model's levels are wanted as coefficients, and its indicators are sparse.
-    most_levels = MOST_LEVELS if is_linear else _MOST_PLAIN_LEVELS
+    most_levels = MOST_LEVELS if is_linear else MOST_DENSE_LEVELS
     is_log = is_linear and params.distribution not in (None, "gaussian", "binomial")
     monotone = params.monotone if isinstance(params, BoostingParams) else {}
     parts: list[Derived] = []

@@ -1,8 +1,10 @@
 """Learns a member's features from a training fold."""
 
+from itertools import pairwise
 from math import hypot, sqrt
 
 import numpy as np
+from msgspec.structs import replace
 
 from fitserve.algorithms.contract import Run, Sample
 from fitserve.scoring.arrays import Array, kernel, reads, writes
@@ -18,7 +20,8 @@ from fitserve.scoring.features import (
 )
 
 MOST_LEVELS = 1000
-_MOST_DENSE_LEVELS = 128
+MOST_DENSE_LEVELS = 128
+_MOST_RAMPS, _MOST_RAMP_CELLS = 1000, 200_000_000
 
 
 def encode_for_linear(sample: Sample, run: Run, *, intercept: bool) -> Design:
@@ -48,7 +51,7 @@ def encode_for_distances(sample: Sample, *, squash: bool) -> Design:
     """Standardise numbers, and give every level a column, so that all levels are equally apart."""
     numbers = _scale_all(sample, centred=True)
     blocks = [
-        _indicators(*_pool_levels(sample, place, _MOST_DENSE_LEVELS), None)
+        _indicators(*_pool_levels(sample, place, MOST_DENSE_LEVELS), None)
         if isinstance(column, Category)
         else _made_robust(numbers[place], sample.X[:, place])
         if squash
@@ -56,6 +59,23 @@ def encode_for_distances(sample: Sample, *, squash: bool) -> Design:
         for place, column in enumerate(sample.columns)
     ]
     return Design(blocks, squash=squash)
+
+
+def add_ramps(design: Design, sample: Sample, knots: int) -> Design:
+    """Cut each number at its quantiles, so that a weight for each piece can follow any curve."""
+    Z = design.apply(np.ascontiguousarray(sample.X[:: len(sample) // 20_000 + 1]))
+    numbers = [
+        at
+        for place, at in zip(*design.runs, strict=True)
+        if isinstance(design.blocks[place], Scaled)
+    ]
+    most = min(_MOST_RAMPS, _MOST_RAMP_CELLS // len(sample))
+    shares = np.linspace(0, 1, min(knots, most // max(1, len(numbers))) + 1)
+    ramps = []
+    for column in numbers:
+        edges = np.unique(np.quantile(Z[:, column], shares, method="nearest")).tolist()
+        ramps += [(int(column), *ends) for ends in pairwise(edges) if len(edges) > 2]
+    return replace(design, ramps=ramps)
 
 
 def encode_for_trees(sample: Sample, *, order_levels: bool) -> Codes:

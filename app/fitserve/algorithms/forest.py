@@ -1,4 +1,4 @@
-"""A random forest: the mean of trees grown on bootstrap samples."""
+"""A random forest: the mean of trees grown on bootstrap samples, or with random splits."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -28,24 +28,31 @@ def fit(sample: Sample, features: Codes, params: ForestParams, run: Run) -> Fit:
     grower = Grower(sample, features, leaning=0.02)
     default_share = "sqrt" if sample.classes else (0.5 if features.width > 4 else 1.0)
     shape = {"max_depth": params.max_depth, "max_features": params.max_features or default_share}
+    shape["splitter"] = params.splits
     shape["min_samples_leaf"] = params.min_samples_leaf or _choose_leaf(
         grower, shape, run.part(0, 0.3)
     )
     trees = _grow(grower, np.arange(len(sample)), params.trees, shape, run.part(0.3, 1))
-    return grower.finish(trees, shape)
+    del shape["splitter"]
+    return grower.finish(trees, shape | {"trees": len(trees)})
 
 
 def _grow(grower: Grower, rows: Array, count: int, shape: dict[str, Any], run: Run) -> list[Grown]:
     def grow(index: int) -> Grown:
         random = np.random.default_rng([run.seed, index])
-        draws = np.bincount(random.choice(rows, len(rows)), minlength=len(grower.weight))
+        drawn = rows if shape["splitter"] == "random" else random.choice(rows, len(rows))
+        draws = np.bincount(drawn, minlength=len(grower.weight))
         run.report(index / count)
         return grower.grow(grower.weight * draws, random_state=random.integers(2**31), **shape)
 
+    # Past a deadline, the forest is as many trees as there are, though at least two.
+    def grow_in_time(index: int) -> Grown | None:
+        return None if index > 1 and run.is_late else grow(index)
+
     if run.threads == 1:
-        return list(map(grow, range(count)))
+        return list(filter(None, map(grow_in_time, range(count))))
     with ThreadPoolExecutor(run.threads) as pool:
-        return list(pool.map(grow, range(count)))
+        return list(filter(None, pool.map(grow_in_time, range(count))))
 
 
 def _choose_leaf(grower: Grower, shape: dict[str, Any], run: Run) -> int:

@@ -1,14 +1,16 @@
 """A multi-layer perceptron, with one output for a number or for two classes."""
 
+from collections.abc import Sequence
+from time import monotonic
+
 import numpy as np
 from scipy.special import logit
 
 from fitserve.algorithms.backprop import Trainer
-from fitserve.algorithms.contract import Fit, Run, Sample, loss_curve, mean_and_scale
-from fitserve.algorithms.encoding import encode_for_distances
+from fitserve.algorithms.contract import Fit, Fold, Run, Sample, loss_curve, mean_and_scale
+from fitserve.algorithms.encoding import add_ramps, encode_for_distances
 from fitserve.algorithms.tuning import inner_splits
 from fitserve.errors import FitFailed
-from fitserve.evaluation.splits import Split
 from fitserve.schemas.models import Insight, LossPoint
 from fitserve.schemas.params import NeuralNetParams
 from fitserve.scoring.arrays import Array
@@ -20,56 +22,103 @@ from fitserve.scoring.links import Binary, Link, Mean, Softmax
 _STALE_EPOCHS = 4
 _STALE_STEPS = 80
 _SLOWINGS = 3
+_MOST_EPOCHS = 2000
 
 
 def encode(sample: Sample, params: NeuralNetParams, run: Run) -> Design:
-    return encode_for_distances(sample, squash=True)
+    design = encode_for_distances(sample, squash=True)
+    return add_ramps(design, sample, params.knots) if params.knots else design
 
 
 def fit(sample: Sample, features: Design, params: NeuralNetParams, run: Run) -> Fit:
-    offset = np.zeros(len(sample)) if sample.offset is None else sample.offset
-    centre, scale, y = 0.0, 1.0, sample.y
-    link: Link
-    if len(sample.classes) > 2:
-        link, bias = Softmax(), np.log(sample.prior)
-    elif sample.classes:
-        link, bias = Binary(), logit(sample.prior[1:]) - offset.mean()
-    else:
-        centre, scale = mean_and_scale(y - offset, sample.weight)
-        link, bias, y, offset = Mean(), np.zeros(1), (y - offset - centre) / scale, 0 * offset
+    student = _Student(sample, features, params, run.seed)
+    trainer, rows = student.trainer, np.arange(len(sample))
+    splits = []
+    if params.early_stopping and len(sample) >= 50:
+        splits = inner_splits(sample, run.seed, folds=1, fraction=0.2 if len(rows) < 5000 else 0.1)
+    if not splits:
+        epochs = params.epochs or max(50, 1000 // trainer.steps_in(rows))
+        return student.finish(epochs, _train_for(trainer, rows, epochs, run))
+    lowest_rate = trainer.rate / 3**_SLOWINGS
+    epochs, curve = _train_until_stale([(trainer, *splits[0])], params.epochs or _MOST_EPOCHS, run)
+    # The best weights get a short, slow finish on all rows, the held-out ones included.
+    trainer.rate = lowest_rate
+    for _ in range(max(1, epochs // 10)):
+        trainer.train(np.concatenate(splits[0]))
+    return student.finish(epochs, curve)
 
-    chosen = params.model_copy(
-        update={
+
+def fit_together(folds: list[Fold[Design]], params: NeuralNetParams, run: Run) -> list[Fit]:
+    if not params.early_stopping:
+        return [fit(fold.train, fold.features, params, run) for fold in folds]
+    students = [
+        _Student(fold.train, fold.features, params, run.seed + number, fold.test)
+        for number, fold in enumerate(folds)
+    ]
+    lessons = [
+        (one.trainer, np.arange(len(fold.train)), len(fold.train) + np.arange(len(fold.test)))
+        for one, fold in zip(students, folds, strict=True)
+    ]
+    epochs, curve = _train_until_stale(lessons, params.epochs or _MOST_EPOCHS, run)
+    fits = [one.finish(epochs, curve) for one in students]
+    for one in fits:
+        # The rate fell as the held-out rows stalled, so a count of epochs would not repeat this.
+        del one.params["epochs"]
+    return fits
+
+
+class _Student:
+    """A trainer of a sample's rows, followed by any held-out ones, and the scale of its target."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        features: Design,
+        params: NeuralNetParams,
+        seed: int,
+        held_out: Sample | None = None,
+    ) -> None:
+        parts = [sample, held_out] if held_out else [sample]
+        offsets = [np.zeros(len(one)) if one.offset is None else one.offset for one in parts]
+        y, offset = np.concatenate([one.y for one in parts]), np.concatenate(offsets)
+        self._centre, self._scale = 0.0, 1.0
+        self._link: Link
+        if len(sample.classes) > 2:
+            self._link, bias = Softmax(), np.log(sample.prior)
+        elif sample.classes:
+            self._link, bias = Binary(), logit(sample.prior[1:]) - offsets[0].mean()
+        else:
+            self._centre, self._scale = mean_and_scale(sample.y - offsets[0], sample.weight)
+            self._link, bias = Mean(), np.zeros(1)
+            y, offset = (y - offset - self._centre) / self._scale, 0 * offset
+        chosen = {
             "l2": 0.1 / len(sample) if params.l2 is None else params.l2,
             "learning_rate": params.learning_rate
             or (0.01 if params.activation == "logistic" else 0.005),
         }
-    )
-    blocks = np.array_split(sample.X, len(sample) // 10_000 + 1)
-    Z = np.concatenate([features.apply(block).astype(np.float32) for block in blocks])
-    trainer = Trainer(Z, y, sample.relative_weight, offset, link, bias, chosen, run.seed)
-    rows = np.arange(len(sample))
-    splits = []
-    if params.early_stopping and len(sample) >= 50:
-        splits = inner_splits(sample, run.seed, folds=1, fraction=0.2 if len(rows) < 5000 else 0.1)
-    start = trainer.loss(rows[:5000])
-    if splits:
-        epochs, curve = _train_until_stale(trainer, splits[0], params.epochs or 2000, run)
-    else:
-        epochs = params.epochs or max(50, 1000 // trainer.steps_in(rows))
-        curve = _train_for(trainer, rows, epochs, run)
-    if not trainer.loss(rows[:5000]) < 2 * start + 1e-6:
-        raise _diverged(trainer)
+        Z, start = np.empty((len(y), features.width), dtype=np.float32), 0
+        for block in (b for one in parts for b in np.array_split(one.X, len(one) // 10_000 + 1)):
+            Z[start : start + len(block)] = features.apply(block)
+            start += len(block)
+        weight = np.concatenate([one.weight for one in parts]) / sample.weight.mean()
+        settled = params.model_copy(update=chosen)
+        self.trainer = Trainer(Z, y, weight, offset, self._link, bias, settled, seed)
+        self._chosen, self._watched = chosen, np.arange(min(len(sample), 5000))
+        self._first_loss = self.trainer.loss(self._watched)
 
-    layers = [Linear(W.astype(np.float64), b.astype(np.float64)) for W, b in trainer.result]
-    layers[-1] = Linear(layers[-1].weights * scale, layers[-1].bias * scale + centre)
-    return Fit(
-        [Network(layers, params.activation)],
-        link,
-        lambda encoded: centre + scale * trainer.forward(encoded, trainer.result)[-1],
-        chosen.model_dump(include={"l2", "learning_rate"}) | {"epochs": epochs},
-        insight=Insight(loss_curve=curve),
-    )
+    def finish(self, epochs: int, curve: list[LossPoint]) -> Fit:
+        trainer, centre, scale = self.trainer, self._centre, self._scale
+        if not trainer.loss(self._watched) < 2 * self._first_loss + 1e-6:
+            raise _diverged(trainer)
+        layers = [Linear(W.astype(np.float64), b.astype(np.float64)) for W, b in trainer.result]
+        layers[-1] = Linear(layers[-1].weights * scale, layers[-1].bias * scale + centre)
+        return Fit(
+            [Network(layers, trainer.params.activation)],
+            self._link,
+            lambda encoded: centre + scale * trainer.forward(encoded, trainer.result)[-1],
+            self._chosen | {"epochs": epochs},
+            insight=Insight(loss_curve=curve),
+        )
 
 
 def _train_for(trainer: Trainer, rows: Array, epochs: int, run: Run) -> list[LossPoint]:
@@ -85,39 +134,49 @@ def _train_for(trainer: Trainer, rows: Array, epochs: int, run: Run) -> list[Los
 
 
 def _train_until_stale(
-    trainer: Trainer, split: Split, most_epochs: int, run: Run
+    lessons: Sequence[tuple[Trainer, Array, Array]], most_epochs: int, run: Run
 ) -> tuple[int, list[LossPoint]]:
-    """Train until held-out rows gain nothing, even at lower rates; return the epochs that counted.
+    """Train each on its first rows until the second gain nothing, even at lower rates.
 
-    The best weights then get a short, slow finish on all rows, the held-out ones included.
+    All are left with the weights of the best epoch, which is returned.
     """
-    train, test = split
-    patience = max(_STALE_EPOCHS, _STALE_STEPS // trainer.steps_in(train))
-    first = marked = least = trainer.loss(test)
-    best, best_epoch = trainer.save(), 0
-    lowest_rate = trainer.rate / 3**_SLOWINGS
+    trainers = [lesson[0] for lesson in lessons]
+
+    def held_out_loss() -> float:
+        return sum(trainer.loss(test) for trainer, _, test in lessons) / len(lessons)
+
+    patience = max(_STALE_EPOCHS, _STALE_STEPS // trainers[0].steps_in(lessons[0][1]))
+    is_noisy = sum(len(test) for _, _, test in lessons) < 200
+    first = marked = least = held_out_loss()
+    best, best_epoch = [trainer.save() for trainer in trainers], 0
     stale = slowings = 0
     losses, held_out = [], []
     for epoch in range(1, most_epochs + 1):
-        losses.append(trainer.train(train))
-        held_out.append(loss := trainer.loss(test))
+        started = monotonic()
+        losses.append(sum(trainer.train(train) for trainer, train, _ in lessons) / len(lessons))
+        held_out.append(loss := held_out_loss())
         if not loss < 100 * first + 1:
-            raise _diverged(trainer)
+            raise _diverged(trainers[0])
         if loss < least:
-            least, best, best_epoch = loss, trainer.save(), epoch
+            least, best, best_epoch = loss, [trainer.save() for trainer in trainers], epoch
         stale += 1
-        if loss < marked - 1e-3 * max(loss, first * (0.5 if len(test) < 200 else 0.02)):
+        if loss < marked - 1e-3 * max(loss, first * (0.5 if is_noisy else 0.02)):
             marked, stale = loss, 0
-        if stale >= patience:
+        epochs_left = (run.deadline - monotonic()) / (monotonic() - started)
+        # Most of what a lower rate gains comes at once, so a deadline must leave room for it.
+        is_closing = epochs_left < epoch / 4 ** (slowings + 1) + 1 and slowings < _SLOWINGS
+        if stale >= patience or is_closing:
             # A loss that has risen well past its best is overfitting, which no lower rate mends.
             if slowings == _SLOWINGS or (slowings and loss > 1.02 * least):
                 break
-            trainer.rate, stale, slowings = trainer.rate / 3, 0, slowings + 1
+            stale, slowings = 0, slowings + 1
+            for trainer in trainers:
+                trainer.rate /= 3
+        if epochs_left < 1:
+            break
         run.report(max(epoch / most_epochs, 0.9 * epoch / (epoch + 8 * patience)))
-    trainer.restore(best)
-    trainer.rate = lowest_rate
-    for _ in range(max(1, best_epoch // 10)):
-        trainer.train(np.concatenate(split))
+    for trainer, state in zip(trainers, best, strict=True):
+        trainer.restore(state)
     return max(1, best_epoch), loss_curve(losses, held_out, first=1)
 
 

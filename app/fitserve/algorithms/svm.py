@@ -5,15 +5,13 @@ from functools import cache
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, logit
+from scipy.special import log_softmax
 
+from fitserve.algorithms.calibration import calibrate
 from fitserve.algorithms.contract import Fit, Run, Sample, mean_and_scale
 from fitserve.algorithms.encoding import encode_for_distances
 from fitserve.algorithms.machines import fit_machines
-from fitserve.algorithms.regression.objectives import GlmObjective
-from fitserve.algorithms.regression.solver import minimize
 from fitserve.algorithms.tuning import inner_splits
-from fitserve.evaluation.deviance import Distribution
 from fitserve.evaluation.splits import Split
 from fitserve.schemas.params import SvmParams
 from fitserve.scoring.arrays import Array
@@ -73,7 +71,7 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
     def loss(steps: _Steps) -> float:
         rows, margins = trial(steps)
         if sample.classes:
-            return _calibrate(margins, Y[rows], weight[rows])[2]
+            return calibrate(margins, Y[rows], weight[rows])[2]
         return weight[rows] @ (margins - Y[rows])[:, 0] ** 2
 
     moves = [(1, 0), (-1, 0)] * (params.C is None)
@@ -96,7 +94,7 @@ def fit(sample: Sample, features: Design, params: SvmParams, run: Run) -> Fit:
                 sample, run.seed, folds=3 if len(sample) < 5000 else 1, most_rows=_CALIBRATION_ROWS
             )
             rows, margins = held_out(splits or trials, chosen)
-        slope, shift, _ = _calibrate(margins, Y[rows], weight[rows])
+        slope, shift, _ = calibrate(margins, Y[rows], weight[rows])
         if isinstance(link, OneVsRest) and link.normalize == "softmax":
             cooling = _temper(margins * slope + shift, Y[rows], weight[rows])
             slope, shift = slope * cooling, shift * cooling
@@ -139,25 +137,3 @@ def _temper(log_odds: Array, Y: Array, weight: Array) -> float:
         return -weight @ log_softmax(factor * log_odds, axis=1)[Y]
 
     return minimize_scalar(loss, bounds=(0.5, 1), options={"xatol": 0.01}).x
-
-
-def _calibrate(margins: Array, Y: Array, weight: Array) -> tuple[Array, Array, float]:
-    """Return the slope and shift that turn each margin into log-odds, and their total loss.
-
-    This is Platt's method, whose targets stop a row's worth short of 0 and 1. A margin that
-    ranks the classes backwards carries no signal, and gets the slope 0.
-    """
-    slopes, shifts, total = [], [], 0.0
-    for margin, is_positive in zip(margins.T, Y.T, strict=True):
-        positives = is_positive.sum()
-        target = np.where(is_positive, 1 - 1 / (positives + 2), 1 / (len(Y) - positives + 2))
-        centre, scale = mean_and_scale(margin, weight)
-        X = np.column_stack([np.ones(len(Y)), (margin - centre) / scale])
-        objective = GlmObjective(X, target, weight, None, Distribution("binomial"), "logit")
-        theta = minimize(objective, tolerance=1e-6).theta
-        if theta[1] <= 0:
-            theta = np.array([logit(np.average(target, weights=weight)), 0.0])
-        slopes.append(theta[1] / scale)
-        shifts.append(theta[0] - theta[1] * centre / scale)
-        total += objective.evaluate(theta)[0]
-    return np.array(slopes), np.array(shifts), total

@@ -20,7 +20,7 @@ def encode(sample: Sample, params: TreeParams, run: Run) -> Codes:
 def fit(sample: Sample, features: Codes, params: TreeParams, run: Run) -> Fit:
     # One row's worth of leaning keeps a small, pure leaf from claiming certainty.
     grower = Grower(sample, features, leaning=1.0)
-    shape = params.model_dump(exclude={"min_samples_leaf"}) | {"random_state": run.seed}
+    shape = params.model_dump(include={"max_depth", "max_features"}) | {"random_state": run.seed}
     leaf = params.min_samples_leaf or _choose_leaf(grower, shape, run)
     tree = grower.grow(grower.weight, min_samples_leaf=leaf, **shape)
     return grower.finish([tree], {"min_samples_leaf": leaf})

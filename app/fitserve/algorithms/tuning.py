@@ -24,8 +24,7 @@ def inner_splits(
         labels = sample.y if sample.classes else None
         share = most_rows / len(sample)
         rows = split_rows(len(sample), folds=1, fraction=share, labels=labels, seed=seed)[0][1]
-    splits = []
-    for inside, outside in split_rows(
+    splits = split_rows(
         len(rows),
         folds=folds,
         fraction=fraction if folds == 1 else None,
@@ -33,15 +32,22 @@ def inner_splits(
         groups=None if sample.groups is None else sample.groups[rows],
         times=None if sample.times is None else sample.times[rows],
         seed=seed + 1,
-    ):
-        train, test = rows[inside], rows[outside]
+    )
+    return keep_every_class(sample, [(rows[inside], rows[outside]) for inside, outside in splits])
+
+
+def keep_every_class(sample: Sample, splits: list[Split]) -> list[Split]:
+    """Move the rows of a class that a training side lacks to it, and leave out useless splits."""
+    kept = []
+    for train, test in splits:
         if sample.classes:
             is_absent = np.bincount(sample.y[train], minlength=len(sample.classes)) == 0
-            train = np.union1d(train, np.flatnonzero(is_absent[sample.y]))
-            test = test[~is_absent[sample.y[test]]]
+            if is_absent.any():
+                train = np.union1d(train, np.flatnonzero(is_absent[sample.y]))
+                test = test[~is_absent[sample.y[test]]]
         if len(test) and np.ptp(sample.y[train]) > 0:
-            splits.append((train, test))
-    return splits
+            kept.append((train, test))
+    return kept
 
 
 def walk_down(

@@ -9,11 +9,11 @@ from pydantic.json_schema import models_json_schema
 
 from fitserve.api.parameters import shown
 from fitserve.api.problems import media_type_for
-from fitserve.schemas.algorithms import ALGORITHMS
+from fitserve.schemas.algorithms import CHOICES
 from fitserve.schemas.training import JobProblem
 
 _REF = "#/components/schemas/{model}"
-_mentioned: list[type[BaseModel]] = [JobProblem, *(one.params for one in ALGORITHMS.values())]
+_mentioned: list[type[BaseModel]] = [JobProblem, *(one.params for one in CHOICES.values())]
 
 FILE = {"type": "string", "format": "binary"}
 

@@ -47,7 +47,7 @@ def start_job(session: Session, job_id: str, cause: str) -> Attempt | None:
     if job.status not in ACTIVE:
         return None
     job.status, job.progress, job.started_at = "running", 0.0, now()
-    job.attempt += 1
+    job.attempt, job.best = job.attempt + 1, None
     return Attempt(job.id, job.attempt)
 
 

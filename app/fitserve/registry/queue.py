@@ -10,11 +10,13 @@ from sqlalchemy.orm import Session
 from fitserve.errors import InvalidRequest
 from fitserve.registry.database import Database
 from fitserve.registry.records import JobRecord
+from fitserve.schemas.algorithms import AUTO
 
 APPLICATION = "fitserve"
 # A constant: DBOS's default, a hash of the code, would strand queued jobs at each upgrade.
 APPLICATION_VERSION = "1"
-QUEUE = "training"
+# Searches run to their time limits, so they have slots of their own and hold up no other job.
+QUEUES = FITS, SEARCHES = "training", "searches"
 WORKFLOW = "train"
 
 
@@ -53,9 +55,10 @@ class Queue:
         )
         session.add(job)
         session.flush()
+        is_search = request.get("algorithm") == AUTO or request.get("params", {}).get("tune")
         options = EnqueueOptions(
             workflow_name=WORKFLOW,
-            queue_name=QUEUE,
+            queue_name=SEARCHES if is_search else FITS,
             workflow_id=job.id,
             app_version=APPLICATION_VERSION,
         )

@@ -95,6 +95,7 @@ class JobRecord(Record):
     """Counts the starts. Only the latest may report on the job or end it."""
     crashes: Mapped[int] = mapped_column(default=0)
     version: Mapped[int | None]
+    best: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     result: Mapped[str | None]
     promoted: Mapped[bool] = mapped_column(default=False)
     warnings: Mapped[list[Any]] = mapped_column(default=list)
@@ -169,3 +170,17 @@ class WorkerRecord(Record):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     seen_at: Mapped[datetime]
+
+
+class VacancyRecord(Record):
+    """A core that an idle worker offers to an attempt at a search."""
+
+    __tablename__ = "vacancies"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    job: Mapped[str] = mapped_column(index=True)
+    attempt: Mapped[int]
+    stage: Mapped[str]
+    order: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    result: Mapped[str | None]
+    """The digest of a blob."""

@@ -23,9 +23,12 @@ ALGORITHMS = {
     "glm": Algorithm(params.GlmParams),
     "ordinal": Algorithm(params.OrdinalParams, ()),
     "svm": Algorithm(params.SvmParams, ("one_vs_rest",), takes_offset=False),
+    "kernel_ridge": Algorithm(params.KernelRidgeParams, ("softmax",), takes_offset=False),
     "tree": Algorithm(params.TreeParams, takes_offset=False),
     "forest": Algorithm(params.ForestParams, takes_offset=False),
     "boosting": Algorithm(params.BoostingParams),
     "neural_net": Algorithm(params.NeuralNetParams),
 }
-DEFAULT_ALGORITHM = "boosting"
+AUTO = "auto"
+# What a request may name. `auto` fits nothing itself, but searches among the others.
+CHOICES = {AUTO: Algorithm(params.AutoParams, ("softmax",))} | ALGORITHMS

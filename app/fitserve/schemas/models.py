@@ -1,7 +1,7 @@
 """Models, their versions and their aliases."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -107,6 +107,30 @@ class OwnedInsight(Insight, Owned):
     """The parameters that this fit chose."""
 
 
+class Entry(Owned):
+    """One candidate of a search."""
+
+    algorithm: str
+    params: dict[str, Any]
+    status: Literal["scored", "dropped", "stopped", "failed"]
+    """`dropped` fell far behind on its first fold, and `stopped` ran out of time."""
+    error: str | None = None
+    metric: str
+    score: float | None = None
+    """On held-out rows. The best of many is flattered by chance, which the report is not."""
+    interval: tuple[float, float] | None = None
+    rows: int
+    """The most rows that it was fitted on."""
+    fit_seconds: float
+    by_another_worker: bool = False
+    latency_us: float | None = None
+    """The microseconds that scoring one row takes, with all its folds' models if it is a bag."""
+    weight: float = 0.0
+    """Its share in what is served."""
+    request: dict[str, Any]
+    """What to post to `/models` to train it alone."""
+
+
 class VersionDetails(Insight):
     """What training learnt about a version. It never changes."""
 
@@ -119,6 +143,10 @@ class VersionDetails(Insight):
     """
     fits: list[OwnedInsight] | None = None
     """With several targets or `one_vs_rest`, each fit's insight but for its coefficients."""
+    leaderboard: list[Entry] | None = None
+    """After a search, its candidates, the best first."""
+    latency_us: float | None = None
+    """After a search, the microseconds that scoring one row took on the worker."""
     target: str | list[str]
     classes: list[Label] | None
     multiclass: Multiclass | None

@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from fitserve.schemas.base import Request, Task
 
 Positive = Annotated[float, Field(gt=0, le=1e12)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Splits = Literal["best", "random"]
 Penalty = Literal["none", "ridge", "lasso", "elastic_net"]
 Family = Literal[
     "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian", "tweedie"
@@ -27,7 +29,34 @@ LINKS: dict[Family, tuple[LinkName, ...]] = {
 }
 
 
+Metric = Literal["log_loss", "brier", "auc", "accuracy", "rmse", "mse", "mae", "deviance"]
+_CLASS_METRICS = ("log_loss", "brier", "auc", "accuracy")
+
+
 class Params(Request):
+    tune: bool = False
+    """Searches the parameters that are left out, and serves the best."""
+    time_limit: float | None = Field(None, ge=1, le=86_400)
+    """For a search, the seconds that the whole job may take; by default 60."""
+    metric: Metric | None = None
+    """What a search goes by: by default `log_loss`, `rmse`, or for a rate `deviance`."""
+
+    @model_validator(mode="after")
+    def _check_search(self) -> Self:
+        for name in ("time_limit", "metric"):
+            self._refuse(name, unless=self.tune, needs="`tune`")
+        return self
+
+    @property
+    def seconds(self) -> float:
+        return self.time_limit or 60.0
+
+    @property
+    def metric_task(self) -> Task | None:
+        if self.metric is None:
+            return None
+        return "classification" if self.metric in _CLASS_METRICS else "regression"
+
     @property
     def task(self) -> Task | None:
         """The task that these parameters imply, if they imply one."""
@@ -157,6 +186,16 @@ class SvmParams(Params):
         return "regression" if "epsilon" in self.model_fields_set else None
 
 
+class KernelRidgeParams(Params):
+    kernel: Literal["laplace", "rbf"] = "laplace"
+    gamma: Positive | None = None
+    """The kernel's scale, on standardised features; by default, chosen by leaving rows out."""
+    alpha: Annotated[float, Field(ge=1e-4, le=1e6)] | None = None
+    """The strength of the penalty; by default, chosen by leaving rows out."""
+    relevance: bool = True
+    """Stretches each feature by how much the fit depends on it."""
+
+
 class TreeParams(Params):
     max_depth: int | None = Field(None, ge=1, le=1000)
     min_samples_leaf: int | None = Field(None, ge=1, le=10**9)
@@ -172,6 +211,8 @@ class TreeParams(Params):
 
 class ForestParams(TreeParams):
     trees: int = Field(100, ge=1, le=5000)
+    splits: Splits = "best"
+    """`random` grows extremely randomised trees, each on all rows."""
 
 
 class BoostingParams(Params):
@@ -181,6 +222,16 @@ class BoostingParams(Params):
     max_leaves: int | None = Field(None, ge=2, le=4096)
     max_depth: int | None = Field(None, ge=1, le=1000)
     min_samples_leaf: int | None = Field(None, ge=1, le=10**9)
+    max_features: Share | None = None
+    """The share of features that each tree sees; by default 0.7 of more than five."""
+    subsample: Share = 1.0
+    """The share of rows that each tree sees."""
+    l2: float | None = Field(None, ge=0, le=1e6)
+    """The penalty on the leaves' values."""
+    splits: Splits = "best"
+    """`random` tries one threshold for each feature, which gives smoother effects."""
+    levels: Literal["sets", "ordered"] = "sets"
+    """A split takes any set of a category's levels, or a run of them in their targets' order."""
     early_stopping: bool = True
     """Finds the number of trees on held-out rows, then refits on all of them."""
     family: Literal["gaussian", "poisson", "gamma", "tweedie"] | None = None
@@ -208,6 +259,10 @@ class NeuralNetParams(Params):
     hidden: list[Annotated[int, Field(ge=1, le=4096)]] = Field([128, 64], max_length=10)
     """The width of each hidden layer."""
     activation: Literal["relu", "tanh", "logistic"] = "relu"
+    knots: int = Field(0, ge=0, le=128)
+    """Also gives each number as up to this many ramps between its quantiles."""
+    dropout: float = Field(0, ge=0, le=0.9)
+    """The share of hidden units that each step leaves out."""
     l1: float = Field(0, ge=0, le=1000)
     l2: float | None = Field(None, ge=0, le=1000)
     """By default, weaker the more rows there are."""
@@ -215,3 +270,11 @@ class NeuralNetParams(Params):
     epochs: int | None = Field(None, ge=1, le=100_000)
     """Passes over the rows: an upper limit, with early stopping."""
     early_stopping: bool = True
+
+
+class AutoParams(Params):
+    tune: Literal[True] = True
+    algorithms: list[str] | None = Field(None, min_length=1, max_length=20)
+    """The algorithms to try."""
+    max_latency_us: Positive | None = None
+    """The most microseconds that scoring one row may take, on the worker's machine."""

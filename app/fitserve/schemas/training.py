@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fitserve.errors import quote, suggest
-from fitserve.schemas.algorithms import ALGORITHMS, DEFAULT_ALGORITHM, Multiclass, Normalize
+from fitserve.schemas.algorithms import AUTO, CHOICES, Multiclass, Normalize
 from fitserve.schemas.base import Answer, Label, Name, Probability, Problem, Request, Task
 from fitserve.schemas.datasets import ColumnType
 
@@ -92,7 +92,7 @@ class TrainRequest(Decision, RowSource):
     """The model that gains a version."""
     target: str | Annotated[list[str], Field(min_length=1, max_length=100)]
     """The column to predict. Several give one regression for each, served as one version."""
-    algorithm: str = Field(DEFAULT_ALGORITHM, json_schema_extra={"enum": [*ALGORITHMS]})
+    algorithm: str = Field(AUTO, json_schema_extra={"enum": [*CHOICES]})
     params: dict[str, Any] = {}
     """The algorithm's parameters: see the schema named after it, such as `BoostingParams`."""
     task: Task | None = None
@@ -129,13 +129,23 @@ class TrainRequest(Decision, RowSource):
     @field_validator("algorithm")
     @classmethod
     def _known_algorithm(cls, algorithm: str) -> str:
-        if algorithm not in ALGORITHMS:
-            raise ValueError(f"{quote(algorithm)} is unknown. {suggest(algorithm, ALGORITHMS)}")
+        if algorithm not in CHOICES:
+            raise ValueError(f"{quote(algorithm)} is unknown. {suggest(algorithm, CHOICES)}")
         return algorithm
 
     @property
     def targets(self) -> list[str]:
         return [self.target] if isinstance(self.target, str) else self.target
+
+
+class Best(Answer):
+    """The best candidate of a search so far."""
+
+    algorithm: str
+    metric: str
+    score: float | None
+    candidates: int
+    """How many have been scored."""
 
 
 class Job(Answer):
@@ -150,6 +160,7 @@ class Job(Answer):
     """The id of the dataset that a batch made."""
     progress: float
     """From 0 to 1."""
+    best: Best | None
     error: str | None
     """Why the job failed."""
     error_code: str | None

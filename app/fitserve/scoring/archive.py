@@ -1,6 +1,7 @@
 """The artifact as a file: a zip of `manifest.json` and plain `.npy` arrays, with no pickle."""
 
 from io import BytesIO
+from typing import TypeVar
 from zipfile import ZipFile, ZipInfo
 
 import msgspec
@@ -10,6 +11,7 @@ from fitserve.errors import Unavailable
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
 
+Whole = TypeVar("Whole", bound=msgspec.Struct)
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 
@@ -21,6 +23,15 @@ class _Manifest(msgspec.Struct):
 
 def dump_artifact(artifact: Artifact) -> bytes:
     """Return the file. Equal artifacts give equal bytes."""
+    return dump_parts(artifact)
+
+
+def load_artifact(content: bytes) -> Artifact:
+    """Open a file that `dump_artifact` wrote. The compiled scorers trust its indices."""
+    return load_parts(content, Artifact)
+
+
+def dump_parts(whole: msgspec.Struct) -> bytes:
     buffer = BytesIO()
     with ZipFile(buffer, "w") as archive:
 
@@ -32,13 +43,12 @@ def dump_artifact(artifact: Artifact) -> bytes:
                 np.save(file, np.ascontiguousarray(array), allow_pickle=False)
             return name
 
-        parts = msgspec.Raw(msgspec.json.encode(artifact, enc_hook=store))
+        parts = msgspec.Raw(msgspec.json.encode(whole, enc_hook=store))
         archive.writestr(ZipInfo(_MANIFEST), msgspec.json.encode(_Manifest(FORMAT_VERSION, parts)))
     return buffer.getvalue()
 
 
-def load_artifact(content: bytes) -> Artifact:
-    """Open a file that `dump_artifact` wrote. The compiled scorers trust its indices."""
+def load_parts(content: bytes, kind: type[Whole]) -> Whole:
     with ZipFile(BytesIO(content)) as archive:
 
         def fetch(_: type, name: str) -> Array:
@@ -51,4 +61,4 @@ def load_artifact(content: bytes) -> Artifact:
                 f"This artifact has format {manifest.format_version}, and this release reads up "
                 f"to {FORMAT_VERSION}. Upgrade fitserve."
             )
-        return msgspec.json.decode(manifest.artifact, type=Artifact, dec_hook=fetch)
+        return msgspec.json.decode(manifest.artifact, type=kind, dec_hook=fetch)

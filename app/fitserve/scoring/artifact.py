@@ -18,6 +18,25 @@ class Target(Part):
     column: Column
     members: list[Member]
     conformal: Conformal | None = None
+    sharpness: float = 1.0
+    """The power that calibrates a blend's probabilities."""
+    floor: float | None = None
+    """The least that a blend predicts."""
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly, the multiplications that one row takes."""
+        return sum(member.cost for member in self.members)
+
+    def predict(self, X: Array, offset: Array | None = None) -> Array:
+        return finish(average(self.members, X, offset), self.sharpness, self.floor)
+
+
+def finish(answers: Array, sharpness: float, floor: float | None) -> Array:
+    if sharpness != 1:
+        answers = answers**sharpness
+        answers /= answers.sum(axis=1, keepdims=True)
+    return answers if floor is None else np.maximum(answers, floor)
 
 
 class Artifact(Part):
@@ -41,7 +60,7 @@ class Artifact(Part):
     @cached_property
     def cost(self) -> int:
         """Roughly, the multiplications that one row takes."""
-        return sum(member.cost for target in self.targets for member in target.members)
+        return sum(target.cost for target in self.targets)
 
     @np.errstate(all="ignore")
     def predict(self, X: Array) -> Array:
@@ -50,9 +69,9 @@ class Artifact(Part):
             self._check_scales(X)
         offset = X[:, len(self.features)] if self.offset else None
         if len(self.targets) == 1:
-            answers = average(self.targets[0].members, X, offset)
+            answers = self.targets[0].predict(X, offset)
         else:
-            answers = np.hstack([average(target.members, X, offset) for target in self.targets])
+            answers = np.hstack([target.predict(X, offset) for target in self.targets])
         if self.exposure:
             answers = answers * X[:, -1:]
         if (row := _first_not_finite(answers)) >= 0:

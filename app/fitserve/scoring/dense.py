@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from fitserve.scoring.arrays import Array, Part, kernel, reads, writes
 
-KernelName = Literal["rbf", "poly", "sigmoid"]
+KernelName = Literal["rbf", "laplace", "poly", "sigmoid"]
 Activation = Literal["relu", "tanh", "logistic"]
 
 # Each works in place.
@@ -42,7 +42,11 @@ class Linear(Part):
 
 
 class Kernel(Part):
-    """A linear function of each row's similarity to the support rows."""
+    """A linear function of each row's similarity to the support rows.
+
+    `laplace` is exp(-sqrt(gamma |z - s|^2 + constant)). Without the constant, the root would
+    magnify the rounding of a distance near 0.
+    """
 
     function: KernelName
     gamma: float
@@ -50,6 +54,8 @@ class Kernel(Part):
     constant: float
     support: np.ndarray
     head: Linear
+    stretch: np.ndarray | None = None
+    """What each column of a row is multiplied by, as the support rows have been."""
 
     @property
     def width(self) -> int:
@@ -63,10 +69,13 @@ class Kernel(Part):
         return self.head.score(self.similarities(Z))
 
     def similarities(self, Z: Array) -> Array:
-        if self.function == "rbf":
+        Z = Z if self.stretch is None else Z * self.stretch
+        if self.function in ("rbf", "laplace"):
             ends = np.ones((len(Z), 2))
             ends[:, 1] = np.vecdot(Z, Z)
             exponents = np.concatenate((Z, ends), axis=1).dot(self._expansion)
+            if self.function == "laplace":
+                _take_roots(self.constant, exponents)
             return np.exp(exponents, out=exponents)
         products = Z.dot(self.support.T)
         products *= self.gamma
@@ -105,3 +114,10 @@ def _add_bias(bias: Array, floor: float, scores: Array) -> None:
         for place in range(len(bias)):
             score = scores[row, place] + bias[place]
             scores[row, place] = floor if score < floor else score
+
+
+@kernel("float64", writes("float64", 2))
+def _take_roots(constant: float, exponents: Array) -> None:
+    for row in range(len(exponents)):
+        for place in range(exponents.shape[1]):
+            exponents[row, place] = -np.sqrt(abs(constant - exponents[row, place]))

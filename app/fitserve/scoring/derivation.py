@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from fitserve.scoring.arrays import Array, Part
+from fitserve.scoring.arrays import Array, Part, kernel, reads, writes
 from fitserve.scoring.columns import Category, Column, Number
 from fitserve.scoring.dates import MONTHS
 
@@ -15,7 +15,9 @@ _LEVELS = {
     "month": [name[:3].title() for name in MONTHS],
     "hour": [str(hour) for hour in range(24)],
 }
-_DAY = 86_400
+DAY = 86_400
+_PARTS = ("hour", "weekday", "month", "day")
+_GAP_KEY = -2.0
 
 
 class Kept(Part):
@@ -41,20 +43,9 @@ class Calendar(Part):
         return [Category(name, _LEVELS[self.part]) if self.part in _LEVELS else Number(name)]
 
     def apply(self, X: Array) -> Array:
-        seconds = X[:, self.source, None]
-        if self.part == "hour":
-            return seconds // 3600 % 24
-        if self.part == "weekday":
-            # 1970 began on a Thursday.
-            return (seconds // _DAY + 3) % 7
-        days = np.nan_to_num(seconds // _DAY).astype("datetime64[D]")
-        months = days.astype("datetime64[M]")
-        values = (
-            months.astype(np.int64) % 12
-            if self.part == "month"
-            else (days - months).astype(np.int64) + 1
-        )
-        return np.where(np.isnan(seconds), np.nan, values)
+        values = np.empty((len(X), 1))
+        _split_dates(X, self.source, _PARTS.index(self.part), values)
+        return values
 
 
 class Tokens(Part):
@@ -82,8 +73,9 @@ class Tokens(Part):
         return places, self.keys[places] == tokens
 
     def apply(self, X: Array) -> Array:
-        places, is_known = self.find(X)
-        return self.finish((self.values[places] * is_known[:, :, None]).sum(axis=1))
+        sums = np.zeros((len(X), len(self.bias)))
+        _add_tokens(X, self.source, self.width, self.keys, self.values, sums)
+        return self.finish(sums)
 
     def finish(self, sums: Array) -> Array:
         scores = sums + self.bias
@@ -95,4 +87,36 @@ Derived = Kept | Calendar | Tokens
 
 def token_keys(values: Array) -> Array:
     """Give a gap, which is a token too, a key that no level or word has."""
-    return np.nan_to_num(values, nan=-2.0)
+    return np.nan_to_num(values, nan=_GAP_KEY)
+
+
+@kernel(reads("float64", 2), "int64", "int64", writes("float64", 2))
+def _split_dates(X: Array, source: int, part: int, values: Array) -> None:
+    for row in range(len(X)):
+        seconds = X[row, source]
+        days = seconds // DAY
+        # In a calendar whose years begin on 1 March, a leap day is the last of its year.
+        of_era = (days + 719_468) % 146_097
+        year = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
+        of_year = of_era - (365 * year + year // 4 - year // 100)
+        month = (5 * of_year + 2) // 153
+        day = of_year - (153 * month + 2) // 5 + 1
+        # 1970 began on a Thursday.
+        values[row, 0] = (seconds // 3600 % 24, (days + 3) % 7, (month + 2) % 12, day)[part]
+
+
+@kernel(
+    reads("float64", 2),
+    "int64",
+    "int64",
+    reads("float64"),
+    reads("float64", 2),
+    writes("float64", 2),
+)
+def _add_tokens(X: Array, source: int, width: int, keys: Array, values: Array, sums: Array) -> None:
+    for row in range(len(X)):
+        for token in X[row, source : source + width]:
+            key = _GAP_KEY if np.isnan(token) else token
+            place = min(np.searchsorted(keys, key), len(keys) - 1)
+            for score in range(sums.shape[1] if keys[place] == key else 0):
+                sums[row, score] += values[place, score]

@@ -27,9 +27,11 @@ class Explanation:
 
 
 def method_for(artifact: Artifact, target: int) -> Method:
-    member, *others = artifact.targets[target].members
+    own = artifact.targets[target]
+    member, *others = own.members
+    is_plain = not others and own.sharpness == 1 and own.floor is None
     kinds = {type(scorer) for scorer in member.scorers}
-    if not others and kinds in ({Linear}, {Trees}):
+    if is_plain and kinds in ({Linear}, {Trees}):
         return "linear" if kinds == {Linear} else "tree_shap"
     return "sampled_shapley"
 

@@ -47,10 +47,12 @@ class Design(Part):
     """Whether numbers are held within 12 scales and pass through asinh, which tames long tails."""
     products: list[tuple[int, int]] = []
     """Further columns, each the product of two earlier ones: powers and interactions."""
+    ramps: list[tuple[int, float, float]] = []
+    """The last columns, each running from -0.5 to 0.5 as an earlier one goes between two values."""
 
     @cached_property
     def width(self) -> int:
-        return sum(block.width for block in self.blocks) + len(self.products)
+        return sum(block.width for block in self.blocks) + len(self.products) + len(self.ramps)
 
     @cached_property
     def owners(self) -> list[int]:
@@ -101,7 +103,10 @@ class Design(Part):
                 shares[start : start + block.width] = block.shares
             start += block.width
         products = np.array(self.products, dtype=np.int64).reshape(-1, 2)
-        return layout, scaling, np.array(slots, dtype=np.int64), shares, products
+        ramps = np.array([(at, low, 1 / (high - low)) for at, low, high in self.ramps]).reshape(
+            -1, 3
+        )
+        return layout, scaling, np.array(slots, dtype=np.int64), shares, products, ramps
 
 
 class Codes(Part):
@@ -133,6 +138,7 @@ Features = Design | Codes
     reads("int64"),
     reads("float64"),
     reads("int64", 2),
+    reads("float64", 2),
     "boolean",
     writes("float64", 2),
 )
@@ -143,10 +149,11 @@ def _expand(
     slots: Array,
     shares: Array,
     products: Array,
+    ramps: Array,
     squash: bool,
     Z: Array,
 ) -> None:
-    first = Z.shape[1] - len(products)
+    first = Z.shape[1] - len(products) - len(ramps)
     # Without categories or marks for gaps, each column stays in its place.
     is_plain = first == len(layout) and not len(slots)
     scaled = Z if is_plain else np.empty((1, len(layout)))
@@ -181,6 +188,9 @@ def _expand(
                     Z[row, column] = shares[column]
         for term in range(len(products)):
             Z[row, first + term] = Z[row, products[term, 0]] * Z[row, products[term, 1]]
+        for ramp in range(len(ramps)):
+            rise = (Z[row, int(ramps[ramp, 0])] - ramps[ramp, 1]) * ramps[ramp, 2]
+            Z[row, first + len(products) + ramp] = min(max(rise, 0.0), 1.0) - 0.5
 
 
 @kernel(

@@ -8,7 +8,7 @@ import numpy as np
 from fitserve.scoring.arrays import Array, Part
 from fitserve.scoring.columns import Column
 from fitserve.scoring.dense import Kernel, Linear, Network
-from fitserve.scoring.derivation import Derived
+from fitserve.scoring.derivation import Derived, Kept, Tokens
 from fitserve.scoring.features import Design, Features
 from fitserve.scoring.folded import Folded
 from fitserve.scoring.links import Link
@@ -45,7 +45,23 @@ class Member(Part):
         return self.features.apply(self._derive(X) if self.derived else X)
 
     def _derive(self, X: Array) -> Array:
-        return np.hstack([one.apply(X) for one in self.derived])
+        sources, computed = self._derivation
+        columns = X.take(sources, axis=1)
+        for places, part in computed:
+            columns[:, places] = part.apply(X)
+        return columns
+
+    @cached_property
+    def _derivation(self) -> tuple[Array, list[tuple[slice, Derived]]]:
+        """Each derived column's source, and the places of those that are more than a copy."""
+        sources: list[int] = []
+        computed: list[tuple[slice, Derived]] = []
+        for part in self.derived:
+            width = len(part.bias) if isinstance(part, Tokens) else 1
+            if not isinstance(part, Kept):
+                computed.append((slice(len(sources), len(sources) + width), part))
+            sources += [part.source] * width
+        return np.array(sources), computed
 
     @cached_property
     def _folded(self) -> Folded | None:
@@ -103,4 +119,7 @@ def in_blocks(compute: Callable[[slice], Array], n_rows: int, size: int) -> Arra
 def average(members: list[Member], X: Array, offset: Array | None = None) -> Array:
     if len(members) == 1:
         return members[0].predict(X, offset)
-    return np.sum([member.weight * member.predict(X, offset) for member in members], axis=0)
+    total = members[0].weight * members[0].predict(X, offset)
+    for member in members[1:]:
+        total += member.weight * member.predict(X, offset)
+    return total

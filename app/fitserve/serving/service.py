@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy.exc import IntegrityError
 
+from fitserve.errors import InvalidRequest
 from fitserve.evaluation.evidence import Evidence
 from fitserve.registry import datasets, models
 from fitserve.registry.blobs import put_blobs
@@ -53,6 +54,11 @@ class Service:
         """Queue a training job. A request that is refused stores nothing, not even its upload."""
         facts = upload.facts if upload else self.open_table(request.dataset or "").facts
         plan = make_plan(request, facts)
+        if plan.params.tune and plan.params.seconds > (most := self.settings.fit_timeout_seconds):
+            raise InvalidRequest(
+                f"`params.time_limit` is {plan.params.seconds:g} seconds, and "
+                f"FITSERVE_FIT_TIMEOUT_SECONDS would stop the job after {most:g}."
+            )
         if other := request.validation.dataset:
             check_validation_dataset(plan, facts, self.open_table(other).facts)
         stored = request.model_dump(mode="json", exclude_defaults=True, exclude={"rows"})

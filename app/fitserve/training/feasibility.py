@@ -1,13 +1,14 @@
 """Refuses fits that cannot be right, or cannot finish in reason."""
 
 from fitserve.errors import InvalidRequest, InvalidRows, quote
-from fitserve.schemas.algorithms import ALGORITHMS
+from fitserve.schemas.algorithms import CHOICES
 from fitserve.schemas.datasets import ColumnProfile
 from fitserve.schemas.params import LinearParams, Params, SvmParams
 from fitserve.schemas.training import TrainRequest
 
 EXACT_KERNEL_ROWS = 25_000
 DEFAULT_LANDMARKS = 1000
+MOST_KERNEL_RIDGE_ROWS = 15_000
 _MOST_KERNEL_ROWS = 200_000
 _MOST_SEPARATE_MODELS = 500
 _MOST_ROWS_BY_CLASSES = 100_000_000
@@ -42,9 +43,14 @@ def check_size(request: TrainRequest, params: Params, rows: int, n_classes: int)
             f"A kernel SVM takes up to {_MOST_KERNEL_ROWS:,} rows, and the table has {rows:,}. "
             "Use `boosting`, `neural_net`, or the `linear` kernel."
         )
-    choices = ALGORITHMS[request.algorithm].multiclass
+    if request.algorithm == "kernel_ridge" and rows > MOST_KERNEL_RIDGE_ROWS:
+        raise InvalidRequest(
+            f"`kernel_ridge` takes up to {MOST_KERNEL_RIDGE_ROWS:,} rows, and the table has "
+            f"{rows:,}. Use `svm`, `boosting` or `neural_net`."
+        )
+    choices = CHOICES[request.algorithm].multiclass
     is_separate = (request.multiclass or next(iter(choices), None)) == "one_vs_rest"
-    if request.algorithm in ("neural_net", "tree") and not is_separate:
+    if request.algorithm in ("auto", "neural_net", "tree") and not is_separate:
         return
     most = _MOST_ROWS_BY_CLASSES // rows
     if is_separate or not isinstance(params, LinearParams):

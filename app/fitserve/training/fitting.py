@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fitserve.algorithms.contract import Fit, Run, Sample
+from fitserve.algorithms.contract import Fit, Fold, Run, Sample
 from fitserve.algorithms.deriving import derive
 from fitserve.errors import FitserveError, quote
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.schemas.models import Coefficient, OwnedInsight
 from fitserve.schemas.params import Params
 from fitserve.scoring.arrays import Array
+from fitserve.scoring.artifact import Target
+from fitserve.scoring.columns import Column
 from fitserve.scoring.dense import Linear
 from fitserve.scoring.links import Binary, OneVsRest
 from fitserve.scoring.member import Member
@@ -26,6 +28,16 @@ class Fitted:
     fits: list[Fit]
     """One, or one for each class against the rest."""
     sample: Sample
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.fits[0].params
+
+    def as_target(self, column: Column) -> Target:
+        return Target(column, [self.member])
+
+    def verify_stored(self, stored: Target, X: Array) -> None:
+        self.verify(stored.members[0], X)
 
     @property
     def warnings(self) -> list[str]:
@@ -93,6 +105,26 @@ def fit_member(algorithm: str, params: Params, sample: Sample, run: Run) -> Fitt
     return Fitted(member, fits, whole)
 
 
+def fit_members_together(
+    algorithm: str, params: Params, splits: list[tuple[Sample, Sample]], run: Run
+) -> list[Fitted]:
+    """Fit the first sample of each pair, stopping all by the second ones."""
+    module = import_module(f"fitserve.algorithms.{algorithm}")
+    derivations, folds = [], []
+    for whole, test in splits:
+        derived, train = derive(whole, params, run.seed)
+        if derived:
+            X = np.hstack([part.apply(test.X) for part in derived])
+            test = replace(test, X=X, columns=train.columns)
+        derivations.append(derived)
+        folds.append(Fold(train, module.encode(train, params, run), test))
+    fits = module.fit_together(folds, params, run)
+    return [
+        Fitted(Member(fold.features, fit.scorers, fit.link, derived=derived), [fit], whole)
+        for fold, fit, derived, (whole, _) in zip(folds, fits, derivations, splits, strict=True)
+    ]
+
+
 @dataclass(frozen=True)
 class FoldModel:
     """A fit on a fold, which answers for all classes though it may lack some."""
@@ -113,6 +145,10 @@ class FoldModel:
             classes = [sample.classes[index] for index in present]
             sample = replace(sample, y=np.searchsorted(present, sample.y), classes=classes)
         return cls(fit_member(algorithm, params, sample, run).member, present, n_classes)
+
+    @property
+    def cost(self) -> int:
+        return self.member.cost if self.member else 1
 
     @np.errstate(all="ignore")
     def predict(self, X: Array, offset: Array | None) -> Array:

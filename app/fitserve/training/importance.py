@@ -15,18 +15,19 @@ _FEWEST_ROWS, _MOST_ROWS = 50, 5000
 
 
 @np.errstate(all="ignore")
-def permutation_importance(held_out: HeldOut, seed: int) -> list[Importance]:
+def permutation_importance(held_out: HeldOut, seed: int, effort: float = 1) -> list[Importance]:
     """Return the features, the most important first."""
     sample, random = held_out.sample, np.random.default_rng(seed)
-    cost = max((model.member.cost for model, _ in held_out.parts if model.member), default=1)
+    cost = max(model.cost for model, _ in held_out.parts)
     cost += 100 * sample.n_scores
-    size = int(np.clip(_BUDGET / (cost * len(sample.columns)), _FEWEST_ROWS, _MOST_ROWS))
+    size = int(np.clip(effort * _BUDGET / (cost * len(sample.columns)), _FEWEST_ROWS, _MOST_ROWS))
     features = spans(sample.columns)
     rises, weights, drawn = [], [], []
     for model, run in held_out.parts:
         # A small fold's rows come up several times, each time with other values.
         count = min(
-            max(1, size * (run.stop - run.start) // len(sample)), 5 * (run.stop - run.start)
+            max(1, size * (run.stop - run.start) // held_out.parts[-1][1].stop),
+            5 * (run.stop - run.start),
         )
         rows = np.resize(run.start + random.permutation(run.stop - run.start), count)
         part, donors = sample.take(rows), random.integers(len(sample), size=count)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from fitserve.errors import InvalidRequest, quote, quote_all
-from fitserve.schemas.algorithms import ALGORITHMS, Multiclass, Normalize
+from fitserve.errors import InvalidRequest, quote, quote_all, suggest
+from fitserve.schemas.algorithms import ALGORITHMS, CHOICES, Multiclass, Normalize
 from fitserve.schemas.base import Task, validate
 from fitserve.schemas.datasets import ColumnProfile
 from fitserve.schemas.models import Exclusion, Feature
 from fitserve.schemas.params import (
+    AutoParams,
     BoostingParams,
     GlmParams,
     LinearParams,
@@ -39,7 +40,7 @@ class Plan:
         return has_precision_weights(self.request.weight_type, self.task, self.params.distribution)
 
     def multiclass(self, n_classes: int) -> Multiclass | None:
-        choices = ALGORITHMS[self.request.algorithm].multiclass
+        choices = CHOICES[self.request.algorithm].multiclass
         return (self.request.multiclass or choices[0]) if n_classes > 2 and choices else None
 
     def normalize(self, n_classes: int) -> Normalize | None:
@@ -69,7 +70,7 @@ def has_precision_weights(weight_type: str | None, task: Task, family: str | Non
 
 
 def make_plan(request: TrainRequest, table: TableFacts) -> Plan:
-    algorithm = ALGORITHMS[request.algorithm]
+    algorithm = CHOICES[request.algorithm]
     params = validate(algorithm.params, request.params, within="params")
     roles = Roles(request, table)
     features, excluded = roles.choose_features()
@@ -85,6 +86,7 @@ def make_plan(request: TrainRequest, table: TableFacts) -> Plan:
     if request.weight is None:
         _refuse(request, "weight_type", "has no effect without `weight`")
     _check_feature_options(plan)
+    _check_search(plan)
     target = roles.profiles[request.targets[0]]
     if plan.task == "regression":
         for name in ("classes", "multiclass", "normalize", "threshold", "costs"):
@@ -130,7 +132,7 @@ def _settle_task(
         raise InvalidRequest(
             f"`{request.algorithm}` with these `params` does {params.task}, not {request.task}."
         )
-    task = request.task or params.task
+    task = request.task or params.task or params.metric_task
     if task is None and kind == "number":
         if request.exposure or len(request.targets) > 1:
             task = "regression"
@@ -158,10 +160,32 @@ def _settle_task(
     return task
 
 
+def _check_search(plan: Plan) -> None:
+    params, request = plan.params, plan.request
+    if params.metric_task not in (None, plan.task):
+        raise InvalidRequest(f"`params.metric` `{params.metric}` is not for {plan.task}.")
+    for name in params.algorithms or [] if isinstance(params, AutoParams) else []:
+        if name not in ALGORITHMS:
+            advice = suggest(name, ALGORITHMS)
+            raise InvalidRequest(f"`params.algorithms` names {quote(name)}. {advice}")
+        spec = ALGORITHMS[name]
+        if spec.params().task not in (None, plan.task) and name != "glm":
+            raise InvalidRequest(f"`params.algorithms` names `{name}`, which does no {plan.task}.")
+        if request.offset and not spec.takes_offset:
+            raise InvalidRequest(f"`params.algorithms` names `{name}`, which takes no `offset`.")
+        check_size(
+            request.model_copy(update={"algorithm": name}), spec.params(), plan.roles.rows, 0
+        )
+        if name == "ordinal" and not request.classes:
+            raise InvalidRequest(
+                "`ordinal` among `params.algorithms` needs `classes`, lowest first."
+            )
+
+
 def _check_classification(plan: Plan, target: ColumnProfile) -> None:
     request = plan.request
     _refuse(request, "exposure", "is for a regression")
-    choices = ALGORITHMS[request.algorithm].multiclass
+    choices = CHOICES[request.algorithm].multiclass
     if request.multiclass and request.multiclass not in choices:
         offered = f"takes {quote_all(choices)}" if choices else "has no such choice"
         raise InvalidRequest(

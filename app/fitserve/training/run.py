@@ -1,10 +1,12 @@
 """From a request and its dataset to everything that a version holds."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
+from math import inf
 from platform import python_version
+from time import monotonic
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from fitserve.algorithms.contract import Run
 from fitserve.evaluation.evidence import Evidence, hash_rows
 from fitserve.evaluation.labelled import join_reports
 from fitserve.evaluation.ranking import break_even
+from fitserve.processes import count_cores
 from fitserve.schemas.models import Insight, OwnedInsight, VersionDetails
 from fitserve.schemas.params import SvmParams
 from fitserve.schemas.reports import AnyReport, ClassificationReport
@@ -24,6 +27,11 @@ from fitserve.training.feasibility import DEFAULT_LANDMARKS, EXACT_KERNEL_ROWS, 
 from fitserve.training.outcome import Trained
 from fitserve.training.plan import Plan, check_validation_dataset, find_reference, make_plan
 from fitserve.training.rows import DatasetRows, Layout
+from fitserve.training.samples import to_sample
+from fitserve.training.search.forks import Forks
+from fitserve.training.search.sharing import Sharing
+from fitserve.training.search.staging import set_stage
+from fitserve.training.search.trials import time_one_row
 from fitserve.training.summaries import piece_background, typical_row
 from fitserve.training.target import TrainedTarget, train_target
 from fitserve.training.validation import spread_rows
@@ -43,7 +51,10 @@ def train(
     table: StoredTable,
     validation_table: StoredTable | None = None,
     report_progress: Callable[[float], None] = lambda _: None,
+    announce: Callable[[dict[str, Any]], None] = lambda _: None,
+    sharing: Sharing | None = None,
 ) -> Trained:
+    started = monotonic()
     plan = make_plan(request, table.facts)
     layout, rows = DatasetRows(plan, table).learn()
     other = None
@@ -51,12 +62,18 @@ def train(
         check_validation_dataset(plan, table.facts, validation_table.facts)
         other = DatasetRows(plan, validation_table).read(layout)
     plan, run = _settle(plan, layout, len(rows.X), report_progress)
+    run = replace(run, announce=announce)
 
     count = len(layout.targets)
-    targets = [
-        train_target(plan, layout, place, rows, other, run.part(place / count, (place + 1) / count))
-        for place in range(count)
-    ]
+    # A search's time is for the whole job, and each target gets an equal share of what is left.
+    end = started + plan.params.seconds if plan.params.tune else inf
+    targets = []
+    for place in range(count):
+        own = run.part(place / count, (place + 1) / count)
+        own = replace(own, deadline=monotonic() + (end - monotonic()) / (count - place))
+        targets.append(
+            train_target(plan, layout, place, rows, other, own, sharing if count == 1 else None)
+        )
     first = targets[0].fitted
     has_target = ~np.isnan(rows.Y[:, 0])
     evidence = Evidence(
@@ -85,7 +102,7 @@ def train(
     content = dump_artifact(artifact)
     for one, stored in zip(targets, load_artifact(content).targets, strict=True):
         X = one.fitted.sample.X
-        one.fitted.verify(stored.members[0], X[spread_rows(np.arange(len(X)), _ROWS_VERIFIED)])
+        one.fitted.verify_stored(stored, X[spread_rows(np.arange(len(X)), _ROWS_VERIFIED)])
 
     details = _describe(plan, artifact, targets, report, table.facts.id, len(rows.X), warnings)
     return Trained(
@@ -94,6 +111,18 @@ def train(
         details.model_dump(mode="json"),
         report.model_dump(mode="json") if report else None,
     )
+
+
+def assist(request: TrainRequest, table: StoredTable, sharing: Sharing) -> None:
+    """Set the stage of another worker's search, and run trials for it until stopped."""
+    plan = make_plan(request, table.facts)
+    if len(request.targets) > 1:
+        return
+    layout, rows = DatasetRows(plan, table).learn()
+    plan, run = _settle(plan, layout, len(rows.X), lambda _: None)
+    if staged := set_stage(plan, layout, to_sample(plan, layout, 0, rows)):
+        with Forks(staged[0], run) as forks:
+            sharing.assist(staged[0], forks)
 
 
 def _settle(
@@ -110,10 +139,9 @@ def _settle(
         for column in layout.features
         if isinstance(column, Category) and column.name in request.reference_levels
     }
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     run = Run(
         seed=request.seed,
-        threads=cores or 1,
+        threads=count_cores(),
         multiclass=plan.multiclass(n_classes),
         normalize=request.normalize or "softmax",
         reference_levels=references,
@@ -148,7 +176,7 @@ def _describe(
         fits += one.fitted.insights(one.target.column.name if len(targets) > 1 else None)
     insight = {name: getattr(fits[0], name) for name in Insight.model_fields}
     chosen = {
-        name: value if all(fit.params[name] == value for fit in fits) else None
+        name: value if all(fit.params.get(name, value) == value for fit in fits) else None
         for name, value in fits[0].params.items()
     }
     if len(fits) > 1:
@@ -158,11 +186,15 @@ def _describe(
             "reference_levels": fits[0].reference_levels,
             "fits": [fit.model_copy(update={"coefficients": None}) for fit in fits],
         }
+    leaderboard = [entry for one in targets for entry in one.leaderboard]
+    latencies = (time_one_row(one.target, one.fitted.sample) for one in targets)
     return VersionDetails(
         **insight,
         **request.model_dump(include=_SHOWN_AS_ASKED),
         task=plan.task,
         params=plan.params.model_dump() | chosen,
+        leaderboard=leaderboard or None,
+        latency_us=round(sum(latencies), 1) if leaderboard else None,
         classes=artifact.classes,
         multiclass=plan.multiclass(n_classes),
         normalize=plan.normalize(n_classes),

@@ -7,6 +7,10 @@ import numpy as np
 from fitserve.algorithms.contract import Sample
 from fitserve.errors import InvalidRows, quote
 from fitserve.evaluation.evidence import hash_rows
+from fitserve.evaluation.figures import Weighting
+from fitserve.evaluation.labelled import Scored
+from fitserve.scoring.arrays import Array
+from fitserve.scoring.links import Link
 from fitserve.training.plan import Plan
 from fitserve.training.rows import Layout, Rows
 
@@ -33,6 +37,24 @@ def to_sample(plan: Plan, layout: Layout, place: int, rows: Rows) -> Sample:
     if is_gap.all():
         raise InvalidRows(f"None of the rows that count has a {quote(layout.targets[place].name)}.")
     return _unfold_counts(sample.take(np.flatnonzero(~is_gap)) if is_gap.any() else sample)
+
+
+def to_scored(
+    plan: Plan, layout: Layout, sample: Sample, predicted: Array, link: Link | None
+) -> Scored:
+    """Undo the division by the exposure: reports are on the target's own scale."""
+    clusters = sample.groups
+    if clusters is None and plan.has_precision_weights:
+        clusters = np.arange(len(sample))
+    if not layout.exposure:
+        weighting = Weighting(sample.weight, clusters)
+        return Scored(sample.y, predicted, weighting, None, sample.offset, link)
+    exposure = sample.X[:, -1].copy()
+    weighting = Weighting(
+        sample.weight / exposure if layout.weight else np.ones(len(sample)), clusters
+    )
+    totals = sample.y * exposure, predicted * exposure[:, None]
+    return Scored(*totals, weighting, exposure, sample.offset, link)
 
 
 def _unfold_counts(sample: Sample) -> Sample:

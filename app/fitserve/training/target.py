@@ -7,20 +7,21 @@ import numpy as np
 from fitserve.algorithms.contract import Run, Sample
 from fitserve.errors import InvalidRows, quote, quote_all
 from fitserve.evaluation.deviance import Distribution
-from fitserve.evaluation.figures import Weighting
 from fitserve.evaluation.labelled import Scored
 from fitserve.evaluation.suspicion import find_leaks, warn_if_near_perfect
-from fitserve.schemas.params import Params
+from fitserve.schemas.algorithms import ALGORITHMS, AUTO
+from fitserve.schemas.models import Entry
 from fitserve.schemas.reports import AnyReport
 from fitserve.schemas.training import Decision
-from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Target
 from fitserve.training.feasibility import check_range
 from fitserve.training.fitting import Fitted
 from fitserve.training.importance import permutation_importance
 from fitserve.training.plan import Plan
 from fitserve.training.rows import Layout, Rows
-from fitserve.training.samples import to_sample
+from fitserve.training.samples import to_sample, to_scored
+from fitserve.training.search.outcome import Blended, search
+from fitserve.training.search.sharing import Sharing
 from fitserve.training.summaries import fit_conformal
 from fitserve.training.validation import HeldOut, fit_and_validate, spread_rows
 
@@ -32,15 +33,22 @@ _MOST_CLASSES_KEPT = 100
 @dataclass
 class TrainedTarget:
     target: Target
-    fitted: Fitted
+    fitted: Fitted | Blended
     warnings: list[str]
+    leaderboard: list[Entry]
     report: AnyReport | None = None
     held_out: Scored | None = None
     """The predictions worth keeping beside the artifact."""
 
 
 def train_target(
-    plan: Plan, layout: Layout, place: int, rows: Rows, other: Rows | None, run: Run
+    plan: Plan,
+    layout: Layout,
+    place: int,
+    rows: Rows,
+    other: Rows | None,
+    run: Run,
+    sharing: Sharing | None,
 ) -> TrainedTarget:
     column = layout.targets[place]
     sample = to_sample(plan, layout, place, rows)
@@ -51,8 +59,9 @@ def train_target(
             )
         what = quote(column.name) + " for each unit of exposure" * bool(layout.exposure)
         check_range(plan.params, what, sample.y.min(), sample.y.max())
-    fitted, held_out = fit_and_validate(
-        plan, sample, to_sample(plan, layout, place, other) if other else None, run.part(0, 0.95)
+    second = to_sample(plan, layout, place, other) if other else None
+    fitted, held_out, leaderboard = _fit(
+        plan, layout, place, sample, second, run.part(0, 0.95), sharing
     )
     actual = sample.y * sample.X[:, -1] if layout.exposure else sample.y
     doubts = find_leaks(
@@ -68,14 +77,14 @@ def train_target(
             f"{sample.counts.sum():.3g} cases. If they are relative, set `weight_type` to "
             "`precision`."
         )
-    trained = TrainedTarget(Target(column, [fitted.member]), fitted, fitted.warnings + doubts)
+    trained = TrainedTarget(fitted.as_target(column), fitted, fitted.warnings + doubts, leaderboard)
     if held_out is None:
         if plan.request.validation.method != "none":
             trained.warnings.append("There are too few rows to validate on, so there is no report.")
         return trained
 
-    scored = _score(plan, layout, fitted, held_out.sample, held_out.predict())
-    report = trained.report = _report(plan, layout, fitted, held_out, scored)
+    scored = to_scored(plan, layout, held_out.sample, held_out.predict(), fitted.member.link)
+    report = trained.report = _report(plan, layout, trained, held_out, scored)
     notes = warn_if_near_perfect(report) + _warn_of_rare_classes(sample) + _warn_if_useless(report)
     if None in report.headline().values():
         undefined = quote_all(name for name, value in report.headline().items() if value is None)
@@ -94,45 +103,51 @@ def train_target(
     return trained
 
 
-def resolve_params(params: Params, fitted: Fitted) -> dict[str, object]:
-    return params.model_dump() | fitted.fits[0].params
-
-
-def _score(plan: Plan, layout: Layout, fitted: Fitted, sample: Sample, predicted: Array) -> Scored:
-    """Undo the division by the exposure: reports are on the target's own scale."""
-    clusters = sample.groups
-    if clusters is None and plan.has_precision_weights:
-        clusters = np.arange(len(sample))
-    if not layout.exposure:
-        weighting = Weighting(sample.weight, clusters)
-        return Scored(sample.y, predicted, weighting, None, sample.offset, fitted.member.link)
-    exposure = sample.X[:, -1].copy()
-    weighting = Weighting(
-        sample.weight / exposure if layout.weight else np.ones(len(sample)), clusters
-    )
-    totals = sample.y * exposure, predicted * exposure[:, None]
-    return Scored(*totals, weighting, exposure, sample.offset, fitted.member.link)
+def _fit(
+    plan: Plan,
+    layout: Layout,
+    place: int,
+    sample: Sample,
+    other: Sample | None,
+    run: Run,
+    sharing: Sharing | None,
+) -> tuple[Fitted | Blended, HeldOut | None, list[Entry]]:
+    if plan.params.tune and (found := search(plan, layout, place, sample, other, run, sharing)):
+        return found
+    if plan.request.algorithm == AUTO:
+        # The rows are too few to tell candidates apart, and suit a penalised linear model.
+        name = "logistic" if sample.classes else "linear"
+        request = plan.request.model_copy(update={"algorithm": name})
+        plan = replace(
+            plan,
+            request=request,
+            params=ALGORITHMS[name].params.model_validate({"penalty": "ridge"}),
+        )
+    return *fit_and_validate(plan, sample, other, run), []
 
 
 @np.errstate(all="ignore")
 def _report(
-    plan: Plan, layout: Layout, fitted: Fitted, held_out: HeldOut, scored: Scored
+    plan: Plan, layout: Layout, trained: TrainedTarget, held_out: HeldOut, scored: Scored
 ) -> AnyReport:
-    distribution = Distribution.of(resolve_params(plan.params, fitted))
+    fitted, model = trained.fitted, trained.target
+    # After a search, what follows must fit in the time that it left.
+    effort = 0.1 if trained.leaderboard else 1.0
+    distribution = Distribution.of(plan.params.model_dump() | fitted.params)
     report = scored.report(layout.classes, plan.request, distribution)
     report.validation = held_out.summary
-    report.importance = permutation_importance(held_out, plan.request.seed)
+    report.importance = permutation_importance(held_out, plan.request.seed, effort)
     scored.add_levels(report, plan.request.algorithm, layout.features, held_out.sample.X)
 
-    most = min(_MOST_TRAINING_ROWS_SCORED, 10**7 // fitted.sample.n_scores)
+    most = int(effort * min(_MOST_TRAINING_ROWS_SCORED, 10**7 // fitted.sample.n_scores))
     seen = fitted.sample.take(spread_rows(np.arange(len(fitted.sample)), most))
-    own = _score(plan, layout, fitted, seen, fitted.member.predict(seen.X, seen.offset))
+    own = to_scored(plan, layout, seen, model.predict(seen.X, seen.offset), fitted.member.link)
     decision = Decision.model_construct(threshold=getattr(report, "threshold", None))
     report.training = own.report(layout.classes, decision, distribution).headline()
     report.gap = {
         name: None
-        if value is None or (trained := report.training.get(name)) is None
-        else value - trained
+        if value is None or (before := report.training.get(name)) is None
+        else value - before
         for name, value in report.headline().items()
     }
     return report

@@ -12,9 +12,10 @@ from threadpoolctl import ThreadpoolController
 from fitserve.algorithms.contract import Run, Sample
 from fitserve.errors import InvalidRequest, quote
 from fitserve.evaluation.splits import Split, split_rows
-from fitserve.schemas.params import SvmParams
 from fitserve.schemas.reports import ValidationSummary
+from fitserve.schemas.training import Validation
 from fitserve.scoring.arrays import Array
+from fitserve.scoring.artifact import Target
 from fitserve.training.fitting import Fitted, FoldModel, fit_member
 from fitserve.training.plan import Plan
 
@@ -30,10 +31,15 @@ class HeldOut:
     """Rows, in runs that one model each never saw."""
 
     sample: Sample
-    parts: list[tuple[FoldModel, slice]]
+    parts: list[tuple[FoldModel | Target, slice]]
     summary: ValidationSummary
+    predicted: Array | None = None
+    """If given, `parts` serve only to find the features' importance, and may cover fewer rows."""
 
+    @np.errstate(all="ignore")
     def predict(self) -> Array:
+        if self.predicted is not None:
+            return self.predicted
         offset = self.sample.offset
         runs = [
             model.predict(self.sample.X[rows], None if offset is None else offset[rows])
@@ -46,7 +52,7 @@ def fit_and_validate(
     plan: Plan, sample: Sample, other: Sample | None, run: Run
 ) -> tuple[Fitted, HeldOut | None]:
     """`other` is the second dataset, if the request names one."""
-    splits, summary = ([], None) if other else _choose_splits(plan, sample)
+    splits, summary = ([], None) if other else choose_splits(plan, sample, plan.request.validation)
     workers = min(run.threads, len(splits) + 1)
     progress = [0.0] * (len(splits) + 1)
 
@@ -74,19 +80,23 @@ def fit_and_validate(
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    most = _MOST_PROBABILITIES // sample.n_scores
     if other:
         model = FoldModel(fitted.member, np.arange(len(sample.classes)), len(sample.classes))
-        description = f"The served model, on the dataset {plan.request.validation.dataset}."
-        summary = ValidationSummary(method="holdout", folds=1, description=description)
-        other = other.take(spread_rows(np.arange(len(other)), most))
-        return fitted, HeldOut(other, [(model, slice(0, len(other)))], summary)
+        return fitted, validate_on(plan, model, other)
     if not summary:
         return fitted, None
+    most = _MOST_PROBABILITIES // sample.n_scores
     tests = [spread_rows(test, most // len(splits)) for _, test in splits]
     ends = np.cumsum([0, *map(len, tests)]).tolist()
-    parts = list(zip(models, map(slice, ends, ends[1:]), strict=True))
+    parts: list[Any] = list(zip(models, map(slice, ends, ends[1:]), strict=True))
     return fitted, HeldOut(sample.take(np.concatenate(tests)), parts, summary)
+
+
+def validate_on(plan: Plan, model: FoldModel | Target, other: Sample) -> HeldOut:
+    description = f"The served model, on the dataset {plan.request.validation.dataset}."
+    summary = ValidationSummary(method="holdout", folds=1, description=description)
+    other = other.take(spread_rows(np.arange(len(other)), _MOST_PROBABILITIES // other.n_scores))
+    return HeldOut(other, [(model, slice(0, len(other)))], summary)
 
 
 def spread_rows(rows: Array, most: int) -> Array:
@@ -96,12 +106,13 @@ def spread_rows(rows: Array, most: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def _choose_splits(plan: Plan, sample: Sample) -> tuple[list[Split], ValidationSummary | None]:
-    asked = plan.request.validation
+def choose_splits(
+    plan: Plan, sample: Sample, asked: Validation
+) -> tuple[list[Split], ValidationSummary | None]:
     is_free = not asked.model_dump(exclude_defaults=True)
     if asked.method == "none" or (is_free and len(sample) < _FEWEST_ROWS):
         return [], None
-    is_kernel = isinstance(plan.params, SvmParams) and plan.params.kernel != "linear"
+    is_kernel = getattr(plan.params, "kernel", "linear") != "linear"
     is_small = len(sample) * sample.n_scores <= _MOST_FOR_FOLDS
     is_small &= not is_kernel or len(sample) <= _MOST_FOR_KERNEL_FOLDS
     is_cv = asked.method == "cv" or bool(asked.folds)

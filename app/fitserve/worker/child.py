@@ -7,16 +7,20 @@ import gc
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 from fitserve.errors import Unavailable
+from fitserve.registry.database import Database
+from fitserve.registry.jobs import Attempt
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.schemas.training import TrainRequest
 from fitserve.settings import Settings
 from fitserve.storage import Store
 from fitserve.tables.stored import StoredTable, TableFacts
 from fitserve.training.outcome import Trained
-from fitserve.training.run import train
+from fitserve.training.run import assist, train
+from fitserve.training.search.sharing import Sharing
 
 for name in ALGORITHMS:
     # An algorithm whose system library is absent fails its own jobs, with the reason.
@@ -31,10 +35,28 @@ def fit(
     settings: Settings,
     request: TrainRequest,
     tables: list[TableFacts],
-    report: Callable[[float], None],
+    attempt: Attempt,
+    report: Callable[..., None],
 ) -> Trained:
     # What the libraries warn of, the algorithms check for and report with the version.
     warnings.simplefilter("ignore")
     store = Store(settings)
     table, *other = (StoredTable(facts, store, settings) for facts in tables)
-    return train(request, table, other[0] if other else None, report)
+    sharing = Sharing(Database(settings), store, attempt)
+    return train(request, table, other[0] if other else None, report, partial(report, 0.0), sharing)
+
+
+def help_search(
+    settings: Settings,
+    request: TrainRequest,
+    tables: list[TableFacts],
+    attempt: Attempt,
+    _: Callable[..., None],
+) -> None:
+    warnings.simplefilter("ignore")
+    store = Store(settings)
+    assist(
+        request,
+        StoredTable(tables[0], store, settings),
+        Sharing(Database(settings), store, attempt),
+    )

@@ -7,12 +7,10 @@ from threading import Event
 from time import monotonic
 from typing import Any, TypeVar
 
-import psutil
-
 from fitserve.errors import FitFailed, FitserveError, Unavailable
 from fitserve.logs import log, log_fault
 from fitserve.processes import Crash, OutOfMemory, OutOfTime, Supervisor, call_by_name
-from fitserve.registry import datasets, jobs, models
+from fitserve.registry import datasets, jobs, models, vacancies
 from fitserve.registry.blobs import put_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.jobs import Attempt
@@ -28,7 +26,7 @@ Result = TypeVar("Result")
 _CHILD, _BATCH = "fitserve.worker.child", "fitserve.serving.batch"
 FITS = Supervisor(preload=[_BATCH, _CHILD])
 _SECONDS_OF_PATIENCE = 120
-_SECONDS_BETWEEN_WRITES = 0.25
+_SECONDS_BETWEEN_WRITES = _SECONDS_BETWEEN_OFFERS = 0.25
 
 
 @dataclass
@@ -60,6 +58,33 @@ class JobRunner:
                 self._patiently(self._fail, attempt, failure)
                 return
 
+    def help_searches(self, is_idle: Callable[[], bool]) -> None:
+        """Lend this worker's cores to another's search, whenever it has no job of its own."""
+        given_up = None
+        while not self.stopping.wait(_SECONDS_BETWEEN_OFFERS):
+            with suppress(FitserveError, Crash, OutOfMemory):
+                with self.database.reading() as session:
+                    attempt = vacancies.find_search(session) if is_idle() else None
+                if attempt is None or attempt == given_up:
+                    continue
+                given_up = attempt
+                self._help(attempt, is_idle)
+                given_up = attempt if is_idle() else None
+
+    def _help(self, attempt: Attempt, is_idle: Callable[[], bool]) -> None:
+        def keep_going(*_: object) -> bool:
+            with self.database.reading() as session:
+                is_running = jobs.held_job(session, attempt, lock=False)
+            return bool(is_running) and is_idle() and not self.stopping.is_set()
+
+        arguments = _CHILD, "help_search", self.settings, *self._load(attempt)[1], attempt
+        FITS.run(
+            call_by_name,
+            arguments,
+            memory_bytes=self.settings.most_fit_bytes,
+            keep_going=keep_going,
+        )
+
     def _start(self, job_id: str, cause: str) -> Attempt | None:
         with self.database.writing() as session:
             return jobs.start_job(session, job_id, cause)
@@ -68,7 +93,7 @@ class JobRunner:
         """Return whether the job was finished, rather than cancelled or handed back."""
         kind, arguments = self._patiently(self._load, attempt)
         if kind == "train":
-            if trained := self._supervise(attempt, _CHILD, "fit", *arguments):
+            if trained := self._supervise(attempt, _CHILD, "fit", *arguments, attempt):
                 self._patiently(self._publish, attempt, trained)
             return bool(trained)
         with self.settings.scratch_file() as path:
@@ -79,7 +104,7 @@ class JobRunner:
     def _supervise(self, attempt: Attempt, module: str, function: str, *inputs: object) -> Any:
         shown, shown_at = 0.0, monotonic()
 
-        def keep_going(progress: float) -> bool:
+        def keep_going(progress: float, best: dict[str, Any] | None) -> bool:
             nonlocal shown, shown_at
             is_due = progress > shown and monotonic() - shown_at > _SECONDS_BETWEEN_WRITES
             # A fit needs no database, so it goes on through an outage.
@@ -91,10 +116,10 @@ class JobRunner:
                     return False
                 if is_due:
                     job.progress, shown, shown_at = round(progress, 3), progress, monotonic()
+                    job.best = best
             return not self.stopping.is_set()
 
-        memory = self.settings.fit_memory_bytes or psutil.virtual_memory().total // 2
-        seconds = self.settings.fit_timeout_seconds
+        memory, seconds = self.settings.most_fit_bytes, self.settings.fit_timeout_seconds
         arguments = module, function, self.settings, *inputs
         try:
             return FITS.run(

@@ -35,14 +35,17 @@ def run_worker(settings: Settings) -> NoReturn:
     worker_id, database, store = uuid4().hex, Database(settings), Store(settings)
     runner = JobRunner(settings, database, store)
     upkeep = Upkeep(worker_id, settings, database, store)
-    slots = Semaphore(settings.worker_jobs)
+    n_slots = settings.worker_jobs * len(queue.QUEUES)
+    slots, running = Semaphore(n_slots), set[str]()
 
     @DBOS.step(name="fit")
     def fit(job_id: str) -> None:
         try:
+            running.add(job_id)
             with slots:
                 runner.run(job_id)
         finally:
+            running.discard(job_id)
             if runner.stopping.is_set():
                 # Returning would record the job as done. It stays pending for the next worker.
                 Event().wait()
@@ -64,17 +67,19 @@ def run_worker(settings: Settings) -> NoReturn:
         }
     )
     DBOS.launch()
-    DBOS.register_queue(
-        queue.QUEUE, worker_concurrency=settings.worker_jobs, polling_interval_sec=0.05
-    )
+    for name in queue.QUEUES:
+        DBOS.register_queue(
+            name, worker_concurrency=settings.worker_jobs, polling_interval_sec=0.05
+        )
     watch = Thread(target=upkeep.watch, args=(asked_to_stop,), daemon=True)
     watch.start()
     Thread(target=upkeep.tidy, args=(asked_to_stop,), daemon=True).start()
+    Thread(target=runner.help_searches, args=(lambda: not running,), daemon=True).start()
     log.info("worker ready", worker=worker_id)
 
     asked_to_stop.wait()
     runner.stopping.set()
-    for _ in range(settings.worker_jobs):
+    for _ in range(n_slots):
         slots.acquire(timeout=_SECONDS_TO_HAND_BACK)
     watch.join(_SECONDS_TO_HAND_BACK)
     DBOS.destroy()

@@ -14,6 +14,7 @@ from fitserve.registry import jobs
 from fitserve.registry.blobs import GRACE, sweep_blobs
 from fitserve.registry.database import Database, upsert
 from fitserve.registry.records import JobRecord, WorkerRecord, now
+from fitserve.registry.vacancies import clear_vacancies
 from fitserve.settings import Settings
 from fitserve.storage import Store
 
@@ -85,6 +86,8 @@ class Upkeep:
 
     def _sweep(self) -> None:
         sweep_blobs(self._database, self._store)
+        with self._database.writing() as session:
+            clear_vacancies(session)
         cutoff = now() - GRACE
         old = DBOS.list_workflows(
             completed_before=cutoff.isoformat(), limit=1000, load_input=False, load_output=False

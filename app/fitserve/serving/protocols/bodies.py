@@ -1,5 +1,6 @@
 """Bodies that more than one protocol takes: files, and JSON that is mostly numbers."""
 
+from threading import local
 from typing import Any, cast
 
 import numpy as np
@@ -10,12 +11,24 @@ from fitserve.schemas.datasets import ReadOptions
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.reader import Rows
 from fitserve.serving.protocols.calls import THREAD, Call, dump_json
+from fitserve.settings import MIB
 from fitserve.tables.bodies import read_any, read_plain
 from fitserve.tables.uploads import is_packed
 
 # In a smaller body, the numbers are too few to be worth a second parser.
 _FEWEST_BYTES = 2048
 _MOST_OTHER_VALUES = 20
+_MOST_KEPT_BYTES = 16 * MIB
+
+
+class _Kept(local):
+    """A parser for each thread. Touching fresh buffers would take as long as the parsing does."""
+
+    def __init__(self) -> None:
+        self.parser = simdjson.Parser()
+
+
+_kept = _Kept()
 
 
 def read_table(call: Call, content: bytes, asked: dict[str, Any]) -> Rows:
@@ -35,7 +48,9 @@ def parse_with_numbers(call: Call, text: bytes, *paths: str, takes_nan: bool = F
     if len(text) >= _FEWEST_BYTES and call.served.artifact.reader.is_numeric:
         call.need_to_parse(len(text), as_numbers=True)
         try:
-            root = simdjson.Parser().parse(text)
+            root = (_kept.parser if len(text) <= _MOST_KEPT_BYTES else simdjson.Parser()).parse(
+                text
+            )
             for path in paths:
                 if (document := _lift(root, path.split("/")[1:], text)) is not None:
                     return document
