@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import httpx
 import psutil
 
-from tests.support.server import KEY
+from tests.support.server import KEY, wait_until
 
 SECONDS = int(os.environ.get("BENCHMARK_SECONDS", "3"))
 CORES = sorted(os.sched_getaffinity(0))
@@ -70,6 +70,8 @@ def load(url, bodies, connections, check=None, headers=None, core=CLIENT_CORE):
             Path(folder, f"answer{number}").write_bytes(response.content)
         command += ["--timeout=60s", "-s", "script.lua", url, "--", str(len(bodies))]
         output = subprocess.check_output(command, cwd=folder, text=True)
+    # What wrk left unanswered must not run on into the next measurement.
+    wait_until(lambda: psutil.cpu_percent(0.2, percpu=True)[SERVER_CORE] < 30)
     count, wrong, seconds, median = map(float, re.search("RESULT (.*)", output)[1].split())
     assert wrong <= count / 1000, output
     return Result((count - wrong) / seconds, median)

@@ -51,12 +51,22 @@ def flaml():
     yield search.predict_proba if has_classes else search.predict
 
 
+def are_free(port):
+    """H2O takes a port and the next."""
+    try:
+        with socket.socket() as one, socket.socket() as other:
+            one.bind(("127.0.0.1", port))
+            other.bind(("127.0.0.1", port + 1))
+    except OSError:
+        return False
+    return True
+
+
 def h2o_automl():
     import h2o
     from h2o.automl import H2OAutoML
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = next(filter(are_free, range(20_000, 30_000, 2)))
     # With a list of its members, the cluster looks for no others.
     (folder / "members").write_text(f"127.0.0.1:{port}\n")
     command = [

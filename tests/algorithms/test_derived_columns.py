@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 from pytest import approx
 
+from tests.support.server import refusal
+
 ALGORITHMS = ["linear", "svm", "tree", "forest", "boosting", "neural_net"]
 
 
@@ -130,3 +132,12 @@ def test_text_tells_many_classes_and_noise_reports_as_noise(server):
     assert real.report["accuracy"] > 0.97
     assert noise.report["auc"] == approx(0.5, abs=0.04)
     assert server.http.get(f"/metrics/{real.name}/plots/tree.svg").is_success
+
+
+def test_a_reference_among_thousands_of_levels_is_refused(server):
+    shops = np.arange(6000) % 1200
+    table = pl.DataFrame({"shop": np.char.add("s", shops.astype(str)), "y": shops % 7 + 0.5})
+
+    response = server.submit(table, target="y", algorithm="linear", reference_levels={"shop": "s1"})
+
+    assert "past 1,000 levels" in refusal(response)

@@ -189,6 +189,15 @@ def test_units_are_read_past_and_never_mixed(server):
     assert "'7 lb' in row 30" in server.upload(lines(" kg") + "7 lb,1\n")["warnings"][0]
 
 
+def test_codes_and_addresses_that_resemble_numbers_stay_text(server):
+    content = "part;host;size;cost\n12E3;192.168.100.200;1e3;1.234.567.890\n"
+    content += "4501;172.16.20.101;2E+05;950\n"
+
+    rows = server.get(f"/datasets/{server.upload(content)['id']}/rows")["rows"]
+
+    assert rows[0] == {"part": "12E3", "host": "192.168.100.200", "size": 1000, "cost": 1234567890}
+
+
 def test_short_codes_keep_their_case(server):
     dataset = server.upload("c\na\nA\nmb\nMB\n")
 

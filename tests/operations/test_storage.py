@@ -10,8 +10,10 @@ from fitserve.errors import Unavailable
 from fitserve.registry import datasets
 from fitserve.registry.blobs import put_blobs, sweep_blobs
 from fitserve.registry.database import Database
+from fitserve.registry.jobs import get_job
 from fitserve.registry.migrate import alembic_config, migrate
 from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.training import Job
 from fitserve.settings import Settings
 from fitserve.storage import Store, digest_of
 from fitserve.tables.uploads import prepare_upload
@@ -41,6 +43,24 @@ def test_processes_that_migrate_together_end_with_the_records_schema(tmp_path, s
     with database.reading() as session:
         config.attributes["connection"] = session.connection()
         command.check(config)
+
+
+def test_a_job_of_the_first_revision_is_kept_by_the_migrations(database):
+    config = alembic_config()
+    with database.writing() as session:
+        config.attributes["connection"] = session.connection()
+        command.upgrade(config, "0001")
+        columns = "id, model, dataset, request, status, progress, attempt, crashes, promoted"
+        values = "'j', 'm', 'd', '{}', 'queued', 0, 0, 0, false, '[]', '2027-01-01 00:00:00'"
+        session.execute(
+            text(f"INSERT INTO jobs ({columns}, warnings, created_at) VALUES ({values})")
+        )
+
+    migrate(database)
+
+    with database.reading() as session:
+        job = Job.model_validate(get_job(session, "j"))
+    assert (job.model, job.kind, job.result, job.best) == ("m", "train", None, None)
 
 
 def test_a_newer_database_is_refused(database):

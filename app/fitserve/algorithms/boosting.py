@@ -22,6 +22,8 @@ _MOST_TREES = 2000
 _TREES_WITHOUT_STOPPING = 100
 # A gain below this share of all that was gained so far does not count as progress.
 _LEAST_GAIN = 2e-4
+# A refit has more rows, and so bears a few more trees.
+_TREES_FOR_ALL_ROWS = 1.1
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,14 @@ def fit_together(folds: list[Fold[Codes]], params: BoostingParams, run: Run) -> 
     chosen["trees"] = max(
         1, int(np.nanargmin(losses)) if params.early_stopping else len(losses) - 1
     )
-    chosen["early_stopping"] = False
-    return [
+    fits = [
         _finish(booster, fold.features, target, params, chosen)
         for booster, fold, target in zip(boosters, folds, targets, strict=True)
     ]
+    trees = min(most, round(_TREES_FOR_ALL_ROWS * chosen["trees"]))
+    for one in fits:
+        one.params = chosen | {"trees": trees, "early_stopping": False}
+    return fits
 
 
 def _settle(sample: Sample, params: BoostingParams) -> dict[str, Any]:
@@ -233,10 +238,9 @@ def _search(
 
     leaves = walk_down(sizes, loss, patience=1)
     insight.loss_curve = loss_curve([np.nan] * len(curves[leaves]), curves[leaves])
-    # The refit has more rows, and so bears a few more trees.
     return {
         "max_leaves": leaves,
-        "trees": int(np.clip(round(1.1 * np.nanargmin(curves[leaves])), 1, most)),
+        "trees": int(np.clip(round(_TREES_FOR_ALL_ROWS * np.nanargmin(curves[leaves])), 1, most)),
     }
 
 

@@ -10,7 +10,8 @@ Both see one training fold and nothing else. One that stops early may also offer
     fit_together(folds, params, run) -> list[Fit]
 
 which fits all folds in step, and stops them together by their held-out rows. That costs no inner
-split and no refit, and a single stopping point for all can hardly overfit those rows.
+split and no refit, and a single stopping point for all can hardly overfit those rows. The fits'
+`params` are then those for a fit of all the rows.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,5 +1,6 @@
 """Infers a column's type from all of its values."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +18,8 @@ _MOSTLY = 0.75
 # ...unless it has so few distinct values that they make sense as levels: 0, 1, "2+".
 _FEW_LEVELS = 12
 _LARGEST_EXACT = 2**53
-_CODE = r"^\s*(0[0-9]+(\.[0-9]+)?|\+[0-9]{9,}|[0-9]{17,}|9[0-9]{15})\s*$"
+_CODE = r"^\s*(0[0-9]+(\.[0-9]+)?|\+[0-9]{9,}|[0-9]{2,}[eE][0-9]+|[0-9]{17,}|9[0-9]{15})\s*$"
+_ADDRESS = re.compile(r"((25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(25[0-5]|2[0-4]\d|1?\d?\d)")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ def infer_type(name: str, series: pl.Series, styles: Styles) -> Typed:
         if _is_mostly_read(series, seconds, failed):
             microseconds = pl.Series(np.round(seconds * 1e6), nan_to_null=True).cast(pl.Int64)
             return Typed(microseconds.cast(pl.Datetime("us")), date, failed)
-    if number := styles.number(name, series, sample):
+    # Points between groups of digits would otherwise pass for separators of thousands.
+    are_addresses = all(map(_ADDRESS.fullmatch, sample))
+    if not are_addresses and (number := styles.number(name, series, sample)):
         values, failed = read_series(series, number)
         numbers = _numbers(values)
         # Among measurements, one value such as 05 is a slip of the pen.

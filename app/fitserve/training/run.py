@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from fitserve.algorithms.contract import Run
+from fitserve.algorithms.encoding import MOST_LEVELS
+from fitserve.errors import InvalidRequest, quote
 from fitserve.evaluation.evidence import Evidence, hash_rows
 from fitserve.evaluation.labelled import join_reports
 from fitserve.evaluation.ranking import break_even
@@ -134,6 +136,13 @@ def _settle(
     check_size(request, params, n_rows, n_classes)
     if isinstance(params, SvmParams) and params.kernel != "linear" and n_rows > EXACT_KERNEL_ROWS:
         params = params.model_copy(update={"landmarks": params.landmarks or DEFAULT_LANDMARKS})
+    for column in layout.features:
+        is_scored = isinstance(column, Category) and len(column.levels) > MOST_LEVELS
+        if is_scored and column.name in request.reference_levels:
+            raise InvalidRequest(
+                f"`reference_levels` has no effect on {quote(column.name)}: past {MOST_LEVELS:,} "
+                "levels, a category is one score and has no coefficient for each level."
+            )
     references = {
         column.name: find_reference(column, request.reference_levels[column.name])
         for column in layout.features

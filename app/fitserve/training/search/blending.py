@@ -22,9 +22,9 @@ _STEPS = 16
 # A round of halving costs in proportion to the rows, and matters the less the more there are.
 _ROWS_OVER_ALL_ROUNDS, _MOST_ROUNDS = 20_000, 8
 _MOST_NUMBERS = 30_000
-# A member stays only if it gains this share of the loss, and this much more for each million
-# multiplications that it costs.
-_LEAST_GAIN, _PRICE = 1e-4, 2e-3
+# A member stays only if it gains this share of the loss for each multiplication that it costs.
+# A million take about 100 microseconds.
+PRICE = 5e-9
 _POWERS = np.exp(np.linspace(-0.3, 0.5, 17))
 # The log-likelihood that a change of the power by a factor of e must gain.
 _STIFFNESS = 12.0
@@ -112,9 +112,7 @@ class Blender:
             options /= options.sum(axis=1, keepdims=True)
             mixes = np.tensordot(np.vstack([weights, options]), reduced, 1)
             whole, *rest = self.judge.losses(mixes, rows)
-            prices = (
-                self.latencies[used] if is_over else _LEAST_GAIN + _PRICE * self.costs[used] / 1e6
-            )
+            prices = self.latencies[used] if is_over else PRICE * self.costs[used]
             worth = (np.array(rest) - whole) / max(whole, 1e-300) / prices
             if not (is_over or worth.min() < 1):
                 break

@@ -18,21 +18,20 @@ from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Target
 from fitserve.scoring.columns import Column
 from fitserve.scoring.member import Member
-from fitserve.scoring.trees import Trees
 from fitserve.training.fitting import Fitted, fit_member
 from fitserve.training.plan import Plan
 from fitserve.training.rows import Layout
 from fitserve.training.search.blending import Blender
+from fitserve.training.search.recipe import Recipe, cost_of_one_row
 from fitserve.training.search.search import Search
 from fitserve.training.search.sharing import Sharing
 from fitserve.training.search.staging import judging_family, set_stage
-from fitserve.training.search.trials import Stage, Trial, time_one_row
+from fitserve.training.search.trials import Stage, Trial
 from fitserve.training.validation import HeldOut, validate_on
 
 # What adding a member's answer to a blend takes, and what finishing one does.
 _US_TO_JOIN = 1.2
 _US_TO_FINISH = 4.0
-_COST_OF_A_CALL = 50_000
 
 
 @dataclass(frozen=True)
@@ -86,14 +85,15 @@ def search(
     trials = searcher.try_candidates(monotonic() + share * (end - monotonic()))
 
     scored = sorted((t for t in trials if t.status == "scored"), key=lambda t: t.candidate.key)
-    most_latency = getattr(plan.params, "max_latency_us", None) or inf
+    most_latency = getattr(plan.params, "max_latency_us", None)
+    most_latency = most_latency and most_latency / len(layout.targets)
     blend = Blender(
         stage.judge,
         stage.held_out,
         [trial.predicted for trial in scored],
-        np.array([sum(map(_cost_of_one_row, trial.members)) for trial in scored]),
+        np.array([sum(map(cost_of_one_row, trial.members[:2])) for trial in scored]),
         np.array([trial.latency_us + _US_TO_JOIN for trial in scored]),
-        most_latency / len(layout.targets) - _US_TO_FINISH,
+        (most_latency or inf) - _US_TO_FINISH,
         is_single=not is_auto,
         seed=run.seed,
     ).blend()
@@ -104,18 +104,11 @@ def search(
         one for _, one in sorted(zip(trials, entries, strict=True), key=lambda pair: pair[0].loss)
     ]
 
-    def combine(groups: list[list[Member]]) -> Target:
-        members = [
-            structs.replace(member, weight=weights[id(trial)] / len(group))
-            for trial, group in zip(used, groups, strict=True)
-            for member in group
-        ]
-        return Target(column, members, None, blend.sharpness, stage.floor)
-
+    recipe = Recipe(column, stage, used, [weights[id(trial)] for trial in used], blend.sharpness)
     fitted: Fitted | Blended
     if is_auto:
         refitted = searcher.fit_on_all_rows(used, end) if needs_refit else 0
-        served, warnings = _within(combine, used, stage, most_latency / len(layout.targets))
+        served, warnings = recipe.serve(most_latency)
         if needs_refit and refitted < len(used):
             warnings.append(
                 f"There was no time to fit {len(used) - refitted} of the members again on all "
@@ -135,7 +128,8 @@ def search(
         return fitted, None, entries
     folds = zip(*(trial.fold_members for trial in used), strict=True)
     parts = [
-        (combine([[m] for m in fold]), rows) for fold, rows in zip(folds, stage.runs, strict=False)
+        (recipe.combine([[m] for m in fold]), rows)
+        for fold, rows in zip(folds, stage.runs, strict=False)
     ]
     summary = _describe(
         summary, len(scored), is_auto=is_auto, needs_refit=needs_refit, is_bag=stage.refits
@@ -143,32 +137,11 @@ def search(
     return fitted, HeldOut(stage.held_out, list(parts), summary, blend.honest), entries
 
 
-def _cost_of_one_row(member: Member) -> float:
-    """In multiplications. Alone, a row pays for each call, and trees lose their vectors."""
-    return _COST_OF_A_CALL + member.cost * (6 if isinstance(member.scorers[0], Trees) else 1)
-
-
 def _closing_seconds(stage: Stage) -> float:
     """Estimate what blending, the report and publishing will take."""
     sample = stage.sample
     held_out = len(stage.held_out) * sqrt(sample.n_scores)
     return 0.6 + 0.002 * len(sample.columns) + 2e-5 * held_out + 2e-8 * sample.X.size
-
-
-def _within(combine: Any, used: list[Trial], stage: Stage, most: float) -> tuple[Target, list[str]]:
-    """Thin the bags, the slowest first, until the blend is quick enough."""
-    groups = [list(trial.members) for trial in used]
-    while most < inf and (latency := time_one_row(combine(groups), stage.held_out)) > most:
-        bags = [
-            (len(g) * t.latency_us, at)
-            for at, (g, t) in enumerate(zip(groups, used, strict=True))
-            if len(g) > 1
-        ]
-        if not bags:
-            warning = f"The quickest model takes {latency:.0f} microseconds, over `max_latency_us`."
-            return combine(groups), [warning]
-        groups[max(bags)[1]].pop()
-    return combine(groups), []
 
 
 def _entry(plan: Plan, stage: Stage, trial: Trial, weight: float, place: int) -> Entry:

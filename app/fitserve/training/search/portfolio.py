@@ -80,7 +80,10 @@ class Shape:
     def learning_rate(self, rows: int | None, seconds: float, least: float) -> float:
         """Return the lowest rate at which boosting should converge in time."""
         round_seconds = (
-            self.folds * self.scores * (2.5e-9 * (rows or self.rows) + 4e-6) * self.features
+            (self.folds + (self.folds > 1))
+            * self.scores
+            * (2.5e-9 * (rows or self.rows) + 4e-6)
+            * self.features
         )
         return round(float(np.clip(_ROUNDS_TIMES_RATE * round_seconds / seconds, least, 0.3)), 3)
 

@@ -112,7 +112,7 @@ class Search:
         # A fit that heeds its deadline has yet to be scored and sent.
         closing = 0.1 + 3e-6 * len(self.stage.held_out) * sqrt(self.stage.sample.n_scores)
         most = min(1.5 * allowed + 0.5, left)
-        return Order(candidate, min(allowed, 0.93 * most - closing), most, schedule.bar)
+        return Order(candidate, min(allowed, 0.88 * most - closing), most, schedule.bar)
 
     def _announce(self, scored: list[Trial]) -> None:
         if scored:

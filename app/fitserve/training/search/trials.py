@@ -28,6 +28,7 @@ from fitserve.training.validation import spread_rows
 
 # Trials travel as JSON, which has no infinity.
 _WORST = 1e300
+_FOLDS_IN_A_REFIT = 1.4
 _ROWS_VERIFIED = 200
 # The folds' models are kept for as many rows as the importance of features needs.
 _ROWS_FOR_IMPORTANCE = 1000
@@ -50,7 +51,7 @@ class Candidate(Struct, frozen=True):
 
     @property
     def improves_in_steps(self) -> bool:
-        """Such a fit heeds a deadline, and its folds' models differ enough to be worth a bag."""
+        """Such a fit heeds a deadline."""
         return hasattr(import_module(f"fitserve.algorithms.{self.algorithm}"), "fit_together")
 
 
@@ -119,7 +120,11 @@ class Trial(Struct):
 
 def carry_out(order: Order, stage: Stage, run: Run) -> Trial:
     candidate, sample, params = order.candidate, stage.sample, order.candidate.checked
-    multiclass, deadline = _multiclass(candidate, run), monotonic() + order.seconds
+    # Networks differ enough for their mean to beat a refit. For the others, one does as well.
+    is_bag = candidate.algorithm == "neural_net" and run.multiclass != "one_vs_rest"
+    refits = stage.refits and not is_bag
+    share = len(stage.splits) / (len(stage.splits) + _FOLDS_IN_A_REFIT * refits)
+    multiclass, deadline = _multiclass(candidate, run), monotonic() + share * order.seconds
     run = replace(run, is_final=False, multiclass=multiclass, deadline=deadline)
     if order.is_refit:
         member = _verified(fit_member(candidate.algorithm, params, sample, run))
@@ -150,11 +155,14 @@ def carry_out(order: Order, stage: Stage, run: Run) -> Trial:
             return Trial(candidate, "dropped")
         if sum(map(len, parts[:-1])) < _ROWS_FOR_IMPORTANCE:
             trial.fold_members.append(member)
-        trial.members = [*trial.members, member] if is_together else [member]
+        trial.members = [*trial.members, member] if is_bag else [member]
     if is_together:
         trial.chosen = {k: v for k, v in fitted.fits[0].params.items() if v is not None}
-    elif stage.refits:
-        trial.members = [_verified(fit_member(candidate.algorithm, params, sample, run))]
+    if refits:
+        whole = fit_member(
+            candidate.algorithm, trial.settled.checked, sample, replace(run, deadline=inf)
+        )
+        trial.members = [_verified(whole)]
     trial.predicted = np.concatenate(parts)
     _add_figures(trial, stage)
     return trial
