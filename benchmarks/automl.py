@@ -111,7 +111,7 @@ def main(tables, work, *names):
     with warm_server() as server:
         for name in names or REPORTED:
             train, test = split_table(tables, *(REPORTED | TUNED_ON)[name])
-            folder = Path(work, name).absolute()
+            folder = Path(work, name.replace(" ", "-")).absolute()
             folder.mkdir(parents=True, exist_ok=True)
             train.write_parquet(folder / "train.parquet")
             test.write_parquet(folder / "test.parquet")

@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from functools import lru_cache
+from multiprocessing import active_children
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -55,7 +56,7 @@ class Helpers:
 
     def close(self) -> None:
         if self._pool:
-            for process in list(self._pool._processes.values()):
+            for process in active_children():
                 process.kill()
             self._pool.shutdown(cancel_futures=True)
 

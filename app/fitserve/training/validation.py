@@ -24,6 +24,10 @@ _MOST_FOR_FOLDS = 50_000
 _MOST_FOR_KERNEL_FOLDS = 5000
 _FEWEST_ROWS = 5
 _MOST_PROBABILITIES = 60_000_000
+_STORY = (
+    "Each row was scored by a model that was prepared, tuned and fitted without it. "
+    "The served model was then fitted on all rows."
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,9 @@ def fit_and_validate(
     tests = [spread_rows(test, most // len(splits)) for _, test in splits]
     ends = np.cumsum([0, *map(len, tests)]).tolist()
     parts: list[Any] = list(zip(models, map(slice, ends, ends[1:]), strict=True))
-    return fitted, HeldOut(sample.take(np.concatenate(tests)), parts, summary)
+    return fitted, HeldOut(
+        sample.take(np.concatenate(tests)), parts, with_story(plan, summary, _STORY)
+    )
 
 
 def validate_on(plan: Plan, model: FoldModel | Target, other: Sample) -> HeldOut:
@@ -143,11 +149,12 @@ def choose_splits(
         how += f", always later by {quote(asked.time)} than the rows fitted"
     elif sample.classes:
         how += ", stratified by class"
-    description = (
-        f"{how}. Each row was scored by a model that was prepared, tuned and fitted without it. "
-        "The served model was then fitted on all rows."
-    )
-    if plan.request.costs:
-        description += " The threshold was chosen on these same held-out rows."
     method = "cv" if is_cv else "holdout"
-    return splits, ValidationSummary(method=method, folds=len(splits), description=description)
+    return splits, ValidationSummary(method=method, folds=len(splits), description=f"{how}.")
+
+
+def with_story(plan: Plan, summary: ValidationSummary, story: str) -> ValidationSummary:
+    """Add, to how the rows were split, what was then done with them."""
+    if plan.request.costs:
+        story += " The threshold was chosen on these same held-out rows."
+    return summary.model_copy(update={"description": f"{summary.description} {story}"})

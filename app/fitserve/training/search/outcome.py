@@ -13,7 +13,6 @@ from fitserve.errors import FitserveError
 from fitserve.schemas.algorithms import AUTO
 from fitserve.schemas.models import Entry, OwnedInsight
 from fitserve.schemas.params import AutoParams
-from fitserve.schemas.reports import ValidationSummary
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Target
 from fitserve.scoring.columns import Column
@@ -27,7 +26,7 @@ from fitserve.training.search.search import Search
 from fitserve.training.search.sharing import Sharing
 from fitserve.training.search.staging import judging_family, set_stage
 from fitserve.training.search.trials import Stage, Trial
-from fitserve.training.validation import HeldOut, validate_on
+from fitserve.training.validation import HeldOut, validate_on, with_story
 
 # What adding a member's answer to a blend takes, and what finishing one does.
 _US_TO_JOIN = 1.2
@@ -45,7 +44,7 @@ class Blended:
 
     @property
     def member(self) -> Member:
-        return max(self.blend.members, key=lambda member: member.weight)
+        return self.blend.members[0]
 
     def as_target(self, column: Column) -> Target:
         return structs.replace(self.blend, column=column)
@@ -98,11 +97,9 @@ def search(
         seed=run.seed,
     ).blend()
     weights = {id(trial): float(w) for trial, w in zip(scored, blend.weights, strict=True) if w}
-    used = [trial for trial in scored if id(trial) in weights]
-    entries = [_entry(plan, stage, trial, weights.get(id(trial), 0.0), place) for trial in trials]
-    entries = [
-        one for _, one in sorted(zip(trials, entries, strict=True), key=lambda pair: pair[0].loss)
-    ]
+    used = sorted((t for t in scored if id(t) in weights), key=lambda t: -weights[id(t)])
+    ranked = sorted(trials, key=lambda trial: trial.loss)
+    entries = [_entry(plan, stage, trial, weights.get(id(trial), 0.0), place) for trial in ranked]
 
     recipe = Recipe(column, stage, used, [weights[id(trial)] for trial in used], blend.sharpness)
     fitted: Fitted | Blended
@@ -131,8 +128,8 @@ def search(
         (recipe.combine([[m] for m in fold]), rows)
         for fold, rows in zip(folds, stage.runs, strict=False)
     ]
-    summary = _describe(
-        summary, len(scored), is_auto=is_auto, needs_refit=needs_refit, is_bag=stage.refits
+    summary = with_story(
+        plan, summary, _tell(len(scored), is_auto=is_auto, is_whole=needs_refit or stage.refits)
     )
     return fitted, HeldOut(stage.held_out, list(parts), summary, blend.honest), entries
 
@@ -170,21 +167,11 @@ def _entry(plan: Plan, stage: Stage, trial: Trial, weight: float, place: int) ->
     )
 
 
-def _describe(
-    summary: ValidationSummary, count: int, *, is_auto: bool, needs_refit: bool, is_bag: bool
-) -> ValidationSummary:
-    choice = "blend" if is_auto else "choice"
-    served = "The served model was then fitted on all rows."
-    if not needs_refit:
-        served = "The served blend's members did not see the held-out rows."
-    if is_bag:
-        served = "The served blend holds the folds' models or their refits, and tends to do better."
-    text = (
-        f"Each row was scored by models that were fitted without it, in a {choice} among {count} "
-        f"candidates that was made on other rows. Boosting and networks were stopped by all the "
-        f"held-out rows together. {served}"
-    )
-    how, _, rest = summary.description.partition(" Each row was scored")
-    return summary.model_copy(
-        update={"description": f"{how} {text}{rest.partition('all rows.')[2]}"}
+def _tell(count: int, *, is_auto: bool, is_whole: bool) -> str:
+    served = "then learnt from all rows" if is_whole else "did not learn from the held-out rows"
+    return (
+        "Each row was scored by models that were fitted without it, in a "
+        f"{'blend' if is_auto else 'choice'} among {count} candidates that was made on other rows. "
+        "Boosting and networks were stopped by all the held-out rows together. "
+        f"The served model {served}."
     )

@@ -35,6 +35,7 @@ class Schedule:
         self._shape, self._stage, self._random = shape, stage, np.random.default_rng(seed)
         self._fixed: dict[str, Any] = tuned.params if tuned else {}
         self._patience = _PATIENCE_OF_TUNING if tuned else _PATIENCE
+        self._shares = (0, 1) if tuned else (0, 0.1, 0.25, 0.5, 1)
         self._waiting = [tuned] if tuned else portfolio(shape, algorithms)
         self._met: set[str] = set()
         self._has_started = False
@@ -61,8 +62,7 @@ class Schedule:
         if trial.status == "scored":
             own = judge.reduce(trial.predicted)
             self._mix = own if self._mix is None else self._mix
-            shares = (0, 1) if self._patience == _PATIENCE_OF_TUNING else (0, 0.1, 0.25, 0.5, 1)
-            mixes = np.stack([self._mix + share * (own - self._mix) for share in shares])
+            mixes = np.stack([self._mix + share * (own - self._mix) for share in self._shares])
             losses = judge.losses(mixes, np.arange(len(own)))
             self._mix, gain = mixes[losses.argmin()], 1 - losses.min() / max(losses[0], 1e-300)
         self._gains.append(gain)

@@ -68,18 +68,19 @@ class Search:
 
     def fit_on_all_rows(self, trials: list[Trial], deadline: float) -> int:
         """Replace the trials' members, as far as the time allows, and count those replaced."""
-        waiting, done = sorted(trials, key=lambda trial: trial.seconds), 0
-        owners = {trial.settled.key: trial for trial in trials}
+        slowest_last = sorted(trials, key=lambda trial: trial.seconds)
+        waiting = list({trial.settled.key: trial.settled for trial in slowest_last}.values())
+        members = {}
         with self._forks() as forks:
             while forks or (waiting and monotonic() < deadline):
                 while waiting and len(forks) < forks.slots:
                     left = deadline - monotonic()
-                    forks.start(Order(waiting.pop().settled, 0.8 * left, left, is_refit=True))
+                    forks.start(Order(waiting.pop(), 0.8 * left, left, is_refit=True))
                 for found in forks.collect(_SECONDS_BETWEEN_LOOKS):
-                    if found.members:
-                        owners[found.candidate.key].members = found.members
-                        done += 1
-        return done
+                    members[found.candidate.key] = found.members
+        for trial in trials:
+            trial.members = members.get(trial.settled.key) or trial.members
+        return sum(bool(members.get(trial.settled.key)) for trial in trials)
 
     def _forks(self) -> Forks:
         # Tuning ends with a fit in this very process, and the next target's search follows it.
