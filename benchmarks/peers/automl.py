@@ -84,7 +84,8 @@ def h2o_automl():
     next(line for line in server.stdout if "Cloud of size 1 formed" in line)
     Thread(target=server.stdout.read, daemon=True).start()
     h2o.connect(url=f"http://127.0.0.1:{port}", verbose=False)
-    types = {name: "enum" for name in train if not pd.api.types.is_numeric_dtype(train[name])}
+    is_number = pd.api.types.is_numeric_dtype
+    types = {name: "numeric" if is_number(train[name]) else "enum" for name in train}
 
     def upload(table):
         return h2o.H2OFrame(table, column_types={k: v for k, v in types.items() if k in table})

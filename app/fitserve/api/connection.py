@@ -23,6 +23,7 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self._gate = cast(Gate, self.app)
         self._call: Call | None = None
+        self._fields: list[tuple[bytes, bytes]] = []
         self._started = 0.0
         self._watch: TimerHandle | None = None
         self._listed: object = None
@@ -34,13 +35,16 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def on_message_begin(self) -> None:
-        self.url, self.headers, self.expect_100_continue = b"", [], False
-        self._started = perf_counter()
+        self.url, self._fields, self._started = b"", [], perf_counter()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name.lower(), value))
 
     def on_headers_complete(self) -> None:
-        is_simple = not (self.expect_100_continue or self.flow.write_paused)
+        headers = dict(self._fields)
+        is_simple = not (b"expect" in headers or self.flow.write_paused)
         if is_simple and self._is_free() and self.parser.get_method() == b"POST":
-            self._call = self._gate.open_light_call(self.url, dict(self.headers))
+            self._call = self._gate.open_light_call(self.url, headers)
         if self._call is None:
             self._hand_over()
 
@@ -94,8 +98,9 @@ class Connection(HttpToolsProtocol):
                 super().on_body(call.body)
 
     def _hand_over(self) -> None:
-        url, headers, expects = self.url, self.headers, self.expect_100_continue
+        url = self.url
         super().on_message_begin()
-        self.url, self.expect_100_continue = url, expects
-        self.headers += headers
+        self.url = url
+        for name, value in self._fields:
+            super().on_header(name, value)
         super().on_headers_complete()

@@ -28,7 +28,14 @@ class Target(Part):
         """Roughly, the multiplications that one row takes."""
         return sum(member.cost for member in self.members)
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether its answer is that of one member."""
+        return len(self.members) == 1 and self.sharpness == 1 and self.floor is None
+
     def predict(self, X: Array, offset: Array | None = None) -> Array:
+        if self.is_plain:
+            return self.members[0].predict(X, offset)
         return finish(average(self.members, X, offset), self.sharpness, self.floor)
 
 

@@ -28,10 +28,8 @@ class Explanation:
 
 def method_for(artifact: Artifact, target: int) -> Method:
     own = artifact.targets[target]
-    member, *others = own.members
-    is_plain = not others and own.sharpness == 1 and own.floor is None
-    kinds = {type(scorer) for scorer in member.scorers}
-    if is_plain and kinds in ({Linear}, {Trees}):
+    kinds = {type(scorer) for scorer in own.members[0].scorers}
+    if own.is_plain and kinds in ({Linear}, {Trees}):
         return "linear" if kinds == {Linear} else "tree_shap"
     return "sampled_shapley"
 
