@@ -84,6 +84,20 @@ def test_rates_keep_their_exposure_and_stay_positive(server):
     assert np.min(answer["intervals"]) == 0
 
 
+def test_a_log_link_does_not_explode_on_a_far_out_row(server):
+    random = np.random.default_rng(0)
+    x = random.normal(size=600)
+    table = pl.DataFrame({"x": x, "y": random.gamma(20, np.exp(x))})
+
+    version = train(
+        server, table, target="y", features=["x"], params=BRIEF | {"algorithms": ["glm"]}
+    )
+
+    usual, far_out = version.predict([{"x": 1}, {"x": 30}])["predictions"]
+    assert usual == approx(20 * np.e, rel=0.1)
+    assert far_out <= table["y"].max() * 1.000001
+
+
 def test_rows_of_one_group_never_teach_each_other(server):
     random = np.random.default_rng(0)
     shop = np.repeat(np.arange(60), 10)

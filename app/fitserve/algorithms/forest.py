@@ -61,7 +61,10 @@ def _choose_leaf(grower: Grower, shape: dict[str, Any], run: Run) -> int:
     splits = inner_splits(sample, run.seed, folds=folds, fraction=0.3, most_rows=_TUNING_ROWS)
     smallest = len(sample) // (2 * _MOST_LEAVES) + 1
     if len(sample) < 500 or not splits:
-        return smallest
+        # With no bootstrap to vary them, trees grown to single rows would all be too sure.
+        return (
+            max(smallest, min(4, len(sample) // 20)) if shape["splitter"] == "random" else smallest
+        )
 
     def loss(leaf: int) -> float:
         # The errors of two independent halves multiply, on average, to the squared error of an

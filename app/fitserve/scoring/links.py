@@ -25,9 +25,11 @@ class Mean(Part):
     """One score, and the expected target."""
 
     function: LinkName = "identity"
+    ceiling: float | None = None
 
     def apply(self, scores: Array) -> Array:
-        return INVERSES[self.function](scores)
+        means = INVERSES[self.function](scores)
+        return means if self.ceiling is None else np.minimum(means, self.ceiling)
 
 
 class Binary(Part):

@@ -20,6 +20,7 @@ from fitserve.schemas.params import Params
 from fitserve.schemas.training import Decision
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Target, finish
+from fitserve.scoring.links import Mean
 from fitserve.scoring.member import Member
 from fitserve.storage import digest_of
 from fitserve.training.fitting import Fitted, fit_member, fit_members_together
@@ -127,7 +128,7 @@ def carry_out(order: Order, stage: Stage, run: Run) -> Trial:
     multiclass, deadline = _multiclass(candidate, run), monotonic() + share * order.seconds
     run = replace(run, is_final=False, multiclass=multiclass, deadline=deadline)
     if order.is_refit:
-        member = _verified(fit_member(candidate.algorithm, params, sample, run))
+        member = _take_member(fit_member(candidate.algorithm, params, sample, run), stage)
         return Trial(candidate, "scored", members=[member])
 
     tests = [stage.held_out.take(rows) for rows in stage.runs]
@@ -147,7 +148,7 @@ def carry_out(order: Order, stage: Stage, run: Run) -> Trial:
 
     trial, parts = Trial(candidate, "scored"), []
     for fitted, test in zip(fits, tests, strict=True):
-        member = _verified(fitted)
+        member = _take_member(fitted, stage)
         with np.errstate(all="ignore"):
             parts.append(finish(member.predict(test.X, test.offset), 1, stage.floor))
         is_telling = len(parts) == 1 < len(tests) and len(test) >= _FEWEST_ROWS_TO_DROP_BY
@@ -162,7 +163,7 @@ def carry_out(order: Order, stage: Stage, run: Run) -> Trial:
         whole = fit_member(
             candidate.algorithm, trial.settled.checked, sample, replace(run, deadline=inf)
         )
-        trial.members = [_verified(whole)]
+        trial.members = [_take_member(whole, stage)]
     trial.predicted = np.concatenate(parts)
     _add_figures(trial, stage)
     return trial
@@ -196,10 +197,15 @@ def _some(rows: Array, sample: Sample, most: int | None) -> Array:
     return np.union1d(spread_rows(rows, most), rows[firsts])
 
 
-def _verified(fitted: Fitted) -> Member:
+def _take_member(fitted: Fitted, stage: Stage) -> Member:
     X = fitted.sample.X
     fitted.verify(fitted.member, X[spread_rows(np.arange(len(X)), _ROWS_VERIFIED)])
-    return fitted.member
+    member, sample = fitted.member, fitted.sample
+    is_log = isinstance(member.link, Mean) and member.link.function == "log"
+    if is_log and stage.floor is not None and sample.offset is None:
+        # One far-out row would otherwise get an answer of any size, and swamp the whole blend.
+        member.link = Mean("log", ceiling=float(sample.y.max()))
+    return member
 
 
 @np.errstate(all="ignore")
