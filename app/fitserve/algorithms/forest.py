@@ -14,6 +14,7 @@ from fitserve.scoring.arrays import Array
 from fitserve.scoring.features import Codes
 
 _TUNING_ROWS = 30_000
+_FEW_ROWS = 1000
 _TRIAL_TREES = 8
 # By default a tree has no more leaves than about this, which bounds the artifact's size.
 _MOST_LEAVES = 25_000
@@ -57,14 +58,14 @@ def _grow(grower: Grower, rows: Array, count: int, shape: dict[str, Any], run: R
 
 def _choose_leaf(grower: Grower, shape: dict[str, Any], run: Run) -> int:
     sample = grower.sample
-    folds = 3 if 1000 < len(sample) < 10_000 else 1
+    folds = 3 if _FEW_ROWS < len(sample) < 10_000 else 1
     splits = inner_splits(sample, run.seed, folds=folds, fraction=0.3, most_rows=_TUNING_ROWS)
     smallest = len(sample) // (2 * _MOST_LEAVES) + 1
-    if len(sample) < 500 or not splits:
+    if shape["splitter"] == "random" and len(sample) <= _FEW_ROWS:
         # With no bootstrap to vary them, trees grown to single rows would all be too sure.
-        return (
-            max(smallest, min(4, len(sample) // 20)) if shape["splitter"] == "random" else smallest
-        )
+        return int(np.clip(len(sample) // 20, 1, 4))
+    if len(sample) < 500 or not splits:
+        return smallest
 
     def loss(leaf: int) -> float:
         # The errors of two independent halves multiply, on average, to the squared error of an
