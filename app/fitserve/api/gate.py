@@ -29,7 +29,6 @@ class Gate:
     def __init__(self, app: FastAPI, service: Service, predictor: Predictor) -> None:
         self.app, self._service, self.predictor = app, service, predictor
         self._key = service.settings.admin_key().encode()
-        self._usual_header = b"Bearer " + self._key
         self._max_body_bytes = service.settings.max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,10 +60,7 @@ class Gate:
         return None
 
     def _has_key(self, headers: dict[bytes, bytes]) -> bool:
-        given = headers.get(b"authorization", b"")
-        if compare_digest(given, self._usual_header):
-            return True
-        scheme, _, key = given.partition(b" ")
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         return scheme.lower() == b"bearer" and compare_digest(key.strip(), self._key)
 
     def _check_key(self, scope: Scope, headers: dict[bytes, bytes]) -> None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from io import BufferedReader, BytesIO
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from fitserve.errors import FitserveError
@@ -18,6 +17,7 @@ from fitserve.scoring.columns import Category, Column, Number
 from fitserve.scoring.reader import Reader, Rows, match_names
 from fitserve.settings import MIB, Settings
 from fitserve.tables.arrow import is_plain_stream
+from fitserve.tables.delimited import count_character
 from fitserve.tables.files import open_table
 from fitserve.tables.raw import Columns
 from fitserve.tables.reading import read_rows
@@ -105,21 +105,14 @@ def _parse_csv(body: bytes, reader: Reader, max_columns: int) -> pl.DataFrame | 
             return None
     schema = {str(place): dtype for place, dtype in enumerate(dtypes)}
     frame = pl.read_csv(body, has_header=False, skip_lines=1, schema=schema)
-    if _count(body, ",") != (frame.height + 1) * (frame.width - 1):
+    if count_character(body, ",") != (frame.height + 1) * (frame.width - 1):
         return None
     # A quoted comma could make up for a short line, and a space before a quote hides it.
-    if b', "' in body[:MIB] or (frame[:, -1].has_nulls() and _count(body, '"')):
+    if b', "' in body[:MIB] or (frame[:, -1].has_nulls() and count_character(body, '"')):
         return None
     if not frame.height or any(map(is_total, frame.row(-1))) or _may_have_empty_rows(frame):
         return None
     return frame if header == reader.names else frame[:, [places[name] for name in reader.names]]
-
-
-def _count(body: bytes, character: str) -> int:
-    """Unlike `bytes.count`, this frees the GIL."""
-    text = np.frombuffer(body, np.uint8)
-    pieces = (text[at : at + MIB] for at in range(0, len(text), MIB))
-    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
 
 
 def _may_have_empty_rows(frame: pl.DataFrame) -> bool:

@@ -53,6 +53,13 @@ def read_delimited(
     return table
 
 
+def count_character(content: bytes, character: str) -> int:
+    """Unlike `bytes.count`, this uses vector instructions and frees the GIL."""
+    text = np.frombuffer(content, np.uint8)
+    pieces = (text[at : at + MIB] for at in range(0, len(text), MIB))
+    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
+
+
 def _find_decimals(head: Head) -> set[int]:
     columns = (
         [value for value in values if value.casefold() not in GAP_MARKERS]
@@ -112,10 +119,7 @@ def _scan(path: Path, head: Head, spill: Path | None, decimals: set[int]) -> pl.
         for _ in range(head.end):
             file.readline()
         chunks = iter(lambda: file.read(MIB), b"")
-        found = sum(
-            np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(head.separator))
-            for chunk in chunks
-        )
+        found = sum(count_character(chunk, head.separator) for chunk in chunks)
     return frame.head(rows) if found == expected else None
 
 

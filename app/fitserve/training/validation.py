@@ -91,8 +91,7 @@ def fit_and_validate(
         return fitted, None
     most = _MOST_PROBABILITIES // sample.n_scores
     tests = [spread_rows(test, most // len(splits)) for _, test in splits]
-    ends = np.cumsum([0, *map(len, tests)]).tolist()
-    parts: list[Any] = list(zip(models, map(slice, ends, ends[1:]), strict=True))
+    parts: list[Any] = list(zip(models, runs_of(tests), strict=True))
     return fitted, HeldOut(
         sample.take(np.concatenate(tests)), parts, with_story(plan, summary, _STORY)
     )
@@ -103,6 +102,12 @@ def validate_on(plan: Plan, model: FoldModel | Target, other: Sample) -> HeldOut
     summary = ValidationSummary(method="holdout", folds=1, description=description)
     other = other.take(spread_rows(np.arange(len(other)), _MOST_PROBABILITIES // other.n_scores))
     return HeldOut(other, [(model, slice(0, len(other)))], summary)
+
+
+def runs_of(tests: list[Array]) -> list[slice]:
+    """Return where each fold's rows are, once all are joined."""
+    ends = np.cumsum([0, *map(len, tests)]).tolist()
+    return list(map(slice, ends, ends[1:]))
 
 
 def spread_rows(rows: Array, most: int) -> Array:

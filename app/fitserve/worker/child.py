@@ -38,11 +38,7 @@ def fit(
     attempt: Attempt,
     report: Callable[..., None],
 ) -> Trained:
-    # What the libraries warn of, the algorithms check for and report with the version.
-    warnings.simplefilter("ignore")
-    store = Store(settings)
-    table, *other = (StoredTable(facts, store, settings) for facts in tables)
-    sharing = Sharing(Database(settings), store, attempt)
+    (table, *other), sharing = _set_up(settings, tables, attempt)
     return train(request, table, other[0] if other else None, report, partial(report, 0.0), sharing)
 
 
@@ -53,10 +49,15 @@ def help_search(
     attempt: Attempt,
     _: Callable[..., None],
 ) -> None:
+    (table, *_other), sharing = _set_up(settings, tables, attempt)
+    assist(request, table, sharing)
+
+
+def _set_up(
+    settings: Settings, tables: list[TableFacts], attempt: Attempt
+) -> tuple[list[StoredTable], Sharing]:
+    # What the libraries warn of, the algorithms check for and report with the version.
     warnings.simplefilter("ignore")
     store = Store(settings)
-    assist(
-        request,
-        StoredTable(tables[0], store, settings),
-        Sharing(Database(settings), store, attempt),
-    )
+    opened = [StoredTable(facts, store, settings) for facts in tables]
+    return opened, Sharing(Database(settings), store, attempt)

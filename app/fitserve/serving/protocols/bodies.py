@@ -13,6 +13,7 @@ from fitserve.scoring.reader import Rows
 from fitserve.serving.protocols.calls import THREAD, Call, dump_json
 from fitserve.settings import MIB
 from fitserve.tables.bodies import read_any, read_plain
+from fitserve.tables.delimited import count_character
 from fitserve.tables.uploads import is_packed
 
 # In a smaller body, the numbers are too few to be worth a second parser.
@@ -83,9 +84,7 @@ def _lift(root: Any, keys: list[str], text: bytes) -> Any:
         others = {name: _plain(parent[name]) for name in names if name != key}
         document, lists = others | {key: document}, lists + dump_json(others).count(b"[")
     # The parser flattens any nesting. Counting the brackets shows that there was none.
-    return (
-        document if np.count_nonzero(np.frombuffer(text, np.uint8) == ord("[")) == lists else None
-    )
+    return document if count_character(text, "[") == lists else None
 
 
 def _numbers(node: Any) -> Array | None:

@@ -32,7 +32,7 @@ _TEXT_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN', re.DOTALL)
 
 
 class TooHeavy(Exception):
-    """The call must start again in the lane that this holds."""
+    """The call must start again in the next lane."""
 
 
 @dataclass(slots=True)
@@ -55,7 +55,7 @@ class Call:
 
     def need(self, lane: int) -> None:
         if lane > self.lane:
-            raise TooHeavy(lane)
+            raise TooHeavy
 
     def need_to_parse(self, size: int, *, as_numbers: bool = False) -> None:
         """Say that so many bytes are about to be read with the GIL held."""

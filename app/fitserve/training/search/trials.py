@@ -25,7 +25,7 @@ from fitserve.scoring.member import Member
 from fitserve.storage import digest_of
 from fitserve.training.fitting import Fitted, fit_member, fit_members_together
 from fitserve.training.search.judge import Judge
-from fitserve.training.validation import spread_rows
+from fitserve.training.validation import runs_of, spread_rows
 
 # Trials travel as JSON, which has no infinity.
 _WORST = 1e300
@@ -79,8 +79,7 @@ class Stage:
 
     @property
     def runs(self) -> list[slice]:
-        ends = np.cumsum([0, *(len(test) for _, test in self.splits)]).tolist()
-        return list(map(slice, ends, ends[1:]))
+        return runs_of([test for _, test in self.splits])
 
 
 class Order(Struct, frozen=True):
