@@ -1,3 +1,4 @@
+import re
 import tempfile
 from pathlib import Path
 
@@ -41,9 +42,20 @@ def tier(server):
 
 
 @pytest.fixture
+def name(request):
+    """A model's name that is this test's own."""
+    return re.sub(r"\W", "-", request.node.name)[-60:]
+
+
+@pytest.fixture
 def postgres():
     with tempfile.TemporaryDirectory() as folder:
         running = Postgres(Path(folder))
         running.start()
         yield running
         running.stop()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    return request.getfixturevalue("postgres").url if request.param == "postgresql" else ""

@@ -27,6 +27,13 @@ class Unauthorized(FitserveError):
     status = 401
 
 
+class Forbidden(FitserveError):
+    """The key is valid, but its scope or its list of models does not allow the request."""
+
+    code = "forbidden"
+    status = 403
+
+
 class NotFound(FitserveError):
     """No such dataset, job, model, version or alias."""
 
@@ -94,6 +101,17 @@ class FitFailed(FitserveError):
 
     code = "fit_failed"
     status = 422
+
+
+class RateLimited(FitserveError):
+    """The key has passed its rate limit."""
+
+    code = "rate_limited"
+    status = 429
+
+    def __init__(self, message: str, retry_seconds: int = 1) -> None:
+        super().__init__(message)
+        self.retry_seconds = retry_seconds
 
 
 class Unavailable(FitserveError):

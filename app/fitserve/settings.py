@@ -13,6 +13,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from fitserve.errors import Unavailable
 
 MIB = 1024**2
+KEY_PREFIX = "fs_"
+
+
+def make_key() -> str:
+    return KEY_PREFIX + secrets.token_urlsafe(32)
 
 
 class Settings(BaseSettings):
@@ -30,6 +35,10 @@ class Settings(BaseSettings):
     max_body_bytes: PositiveInt = 64 * MIB
     max_columns: PositiveInt = 10_000
     model_cache_bytes: PositiveInt = 2048 * MIB
+
+    key_cache_seconds: float = Field(3600, ge=1)
+    log_retention_days: float = Field(90, gt=0, le=36_500)
+    log_buffer_bytes: PositiveInt = 64 * MIB
 
     worker_jobs: PositiveInt = 2
     worker_timeout_seconds: PositiveFloat = 15
@@ -74,7 +83,7 @@ class Settings(BaseSettings):
         if not self.key_file.exists():
             # Linking a finished file lets processes that start together agree on one key.
             with NamedTemporaryFile("w", dir=self.folder()) as draft, suppress(FileExistsError):
-                print(f"fs_{secrets.token_urlsafe(32)}", file=draft, flush=True)
+                print(make_key(), file=draft, flush=True)
                 self.key_file.hardlink_to(draft.name)
         if key := self.key_file.read_text().strip():
             return key

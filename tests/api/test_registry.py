@@ -1,16 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.support.data import customers
 from tests.support.server import UNVALIDATED, refusal
 
 ROWS = {"rows": customers(1).to_dicts()}
-
-
-@pytest.fixture
-def name(request):
-    return request.node.name[-60:]
 
 
 def train(server, name, **fields):

@@ -80,7 +80,7 @@ def test_the_sweep_takes_only_blobs_that_are_unused_and_old(settings, database):
         upload = prepare_upload(path, ReadOptions(), settings)
         put_blobs(database, store, upload.blobs | {orphan: b"orphan"})
     with database.writing() as session:
-        datasets.add_dataset(session, upload.facts)
+        datasets.add_dataset(session, upload.facts, "admin")
 
     assert sweep_blobs(database, store) == 0
     assert sweep_blobs(database, store, grace=timedelta(0)) == 1

@@ -13,6 +13,9 @@ from pathlib import Path
 import httpx
 import polars as pl
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from fitserve.scoring.archive import load_artifact
 
 KEY = "the-tests-key"
 ROOT = Path(__file__).parents[2]
@@ -112,6 +115,30 @@ class Server(Command):
     def post(self, path, body=None, **params):
         return succeeded(self.http.post(path, json=body, params=params))
 
+    def put(self, path, body=None, **params):
+        return succeeded(self.http.put(path, json=body, params=params))
+
+    def with_key(self, scope, **fields):
+        """Return a client that holds a new key, with the key's id as `key_id`."""
+        key = self.post("/keys", {"name": "tester", "scope": scope} | fields)
+        headers = {"Authorization": f"Bearer {key['key']}"}
+        client = httpx.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
+        client.key_id = key["id"]
+        return client
+
+    def figures(self):
+        """Return Prometheus's samples, by their name followed by their labels' values."""
+        families = text_string_to_metric_families(self.http.get("/ops/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        order = ["model", "version"]
+        return {
+            (
+                one.name,
+                *(one.labels[k] for k in sorted(one.labels, key=[*order, *one.labels].index)),
+            ): one.value
+            for one in samples
+        }
+
     def upload(self, table, **options):
         """Upload a frame, a path, text or bytes, and return the dataset."""
         return succeeded(self.http.post("/datasets", content=as_bytes(table), params=options))
@@ -138,6 +165,11 @@ class Version:
     @property
     def report(self):
         return self.server.get(f"/metrics/{self.reference}")
+
+    @property
+    def artifact(self):
+        exported = self.server.http.get(f"{self.path}/export").raise_for_status()
+        return load_artifact(exported.content)
 
     @property
     def estimates(self):

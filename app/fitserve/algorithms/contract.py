@@ -33,7 +33,7 @@ from fitserve.scoring.links import Link
 from fitserve.scoring.member import Scorer
 
 Encoding = TypeVar("Encoding", bound=Features)
-_BY_ROW = ("X", "y", "weight", "counts", "offset", "groups", "times")
+_BY_ROW = ("X", "y", "weight", "counts", "offset", "groups", "times", "places")
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Sample:
     offset: Array | None = None
     groups: Array | None = None
     times: Array | None = None
+    places: Array | None = None
+    """Where each row is among the dataset's rows that count."""
 
     def __len__(self) -> int:
         return len(self.y)

@@ -5,16 +5,29 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
-from starlette.concurrency import run_in_threadpool
 from threadpoolctl import threadpool_limits
 
-from fitserve.api import datasets, health, jobs, metrics, models, ops, predict, protocols
+from fitserve.api import (
+    aliases,
+    datasets,
+    health,
+    jobs,
+    keys,
+    metrics,
+    models,
+    ops,
+    predict,
+    protocols,
+    watching,
+)
+from fitserve.api.access import authorize
 from fitserve.api.gate import PUBLIC_FILES, PUBLIC_PATHS, Gate
 from fitserve.api.openapi import complete_schema
 from fitserve.api.predictor import Predictor
@@ -22,8 +35,10 @@ from fitserve.api.problems import handle_problems
 from fitserve.errors import Unavailable
 from fitserve.logs import configure_logs, log_fault
 from fitserve.processes import on_parent_exit
+from fitserve.serving.callers import RateLimits
 from fitserve.serving.service import Service
 from fitserve.serving.tally import Tally
+from fitserve.serving.watching.gauges import Gauges
 from fitserve.settings import Settings
 
 _SECONDS_BETWEEN_REFRESHES = 0.25
@@ -33,7 +48,7 @@ Press **Authorize** and give the key that `fitserve serve` told you of. The exam
 service that was started with `--example`. Every error is an RFC 9457 problem document."""
 
 
-def create_app(tally: Tally) -> Gate:
+def create_app(tally: Tally, limits: RateLimits) -> Gate:
     """Return the ASGI application, on a database that is up to date."""
     configure_logs()
     service = Service(Settings())
@@ -48,9 +63,13 @@ def create_app(tally: Tally) -> Gate:
         gc.freeze()
         # The event loop waits this long, several times in a request, while a thread has the GIL.
         sys.setswitchinterval(0.0002)
-        follower = asyncio.create_task(_follow_registry(service))
+        # Apart, so that a version which is slow to load never delays a key's revocation.
+        steps = service.callers.refresh, partial(_refresh_versions, service)
+        followers = [asyncio.create_task(_follow_registry(step)) for step in steps]
+        predictor.start()
         yield
-        follower.cancel()
+        for follower in followers:
+            follower.cancel()
         predictor.close()
 
     app = FastAPIOffline(
@@ -58,6 +77,7 @@ def create_app(tally: Tally) -> Gate:
         version=version("fitserve"),
         description=_DESCRIPTION,
         lifespan=lifespan,
+        dependencies=[Depends(authorize)],
         redoc_url=None,
         static_url=PUBLIC_FILES,
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
@@ -65,21 +85,29 @@ def create_app(tally: Tally) -> Gate:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service, app.state.predictor = service, predictor
-    for module in (datasets, jobs, predict, metrics, models, protocols, health, ops):
+    app.state.gauges = Gauges(service)
+    routers = datasets, jobs, predict, metrics, watching, models, aliases, keys, protocols
+    for module in (*routers, health, ops):
         app.include_router(module.router)
     handle_problems(app)
     complete_schema(app, PUBLIC_PATHS)
-    return Gate(app, service, predictor)
+    return Gate(app, service, predictor, limits)
 
 
-async def _follow_registry(service: Service) -> None:
+def _refresh_versions(service: Service) -> None:
+    service.versions.refresh()
+    if not service.is_ready:
+        service.callers.refresh()
+        service.versions.preload()
+        service.is_ready = True
+
+
+async def _follow_registry(refresh: Callable[[], None]) -> None:
     while True:
         try:
             with suppress(Unavailable):
-                await run_in_threadpool(service.versions.refresh)
-                if not service.is_ready:
-                    await run_in_threadpool(service.versions.preload)
-                    service.is_ready = True
+                # Not in the routes' pool of threads, which may all be busy.
+                await asyncio.to_thread(refresh)
         except Exception as error:
             log_fault(error, task="refresh")
         await asyncio.sleep(_SECONDS_BETWEEN_REFRESHES)

@@ -22,11 +22,13 @@ _LISTS = ("target", "features", "exclude", "classes", "where", "tags")
 _OBJECTS = ("params", "types", "reference_levels", "validation", "costs", "where", "tags")
 
 
-def json_body(schema: type[Schema]) -> Callable[[Request], Awaitable[Schema]]:
+def json_body(
+    schema: type[Schema], *, is_required: bool = True
+) -> Callable[[Request], Awaitable[Schema]]:
     """Return a dependency that reads the body as JSON, even under curl's default content type."""
 
     async def read(request: Request) -> Schema:
-        body = await request.body()
+        body = await request.body() or (b"" if is_required else b"{}")
         return await run_in_threadpool(lambda: validate(schema, parse_json(body)))
 
     return read

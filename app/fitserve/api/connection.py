@@ -56,7 +56,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if (call := self._call) and (reply := self._gate.predictor.try_now(call, self._started)):
+        if (call := self._call) and (reply := self._gate.try_light_call(call, self._started)):
             self._call = None
             self._write(call, reply)
             return

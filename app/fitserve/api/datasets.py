@@ -1,16 +1,14 @@
 """`/datasets`."""
 
-from collections.abc import Iterator
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import StreamingResponse
-from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
 from fitserve.api.bodies import is_form, save_body, save_form, scratch_file
+from fitserve.api.downloads import DOWNLOAD, send_file
 from fitserve.api.openapi import FILE, takes
-from fitserve.api.parameters import Cursor, DatasetId, TheService, shown
+from fitserve.api.parameters import Cursor, DatasetId, TheCaller, TheService, shown
 from fitserve.errors import InvalidRequest
 from fitserve.registry import datasets
 from fitserve.registry.database import page
@@ -22,7 +20,6 @@ from fitserve.schemas.datasets import (
     ProfiledDataset,
     ReadOptions,
 )
-from fitserve.settings import MIB
 from fitserve.tables.uploads import HELPERS, prepare_upload
 from fitserve.tables.writing import Download, write_dataset
 
@@ -40,7 +37,6 @@ _BODIES = {
     "application/octet-stream": {"schema": FILE},
     "multipart/form-data": {"schema": {"type": "object", "properties": {"file": FILE}}},
 }
-_DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _MOST_CELLS = 1_000_000
 
 
@@ -51,6 +47,7 @@ async def upload_dataset(
     request: Request,
     response: Response,
     service: TheService,
+    caller: TheCaller,
     options: Annotated[ReadOptions, Query()],
 ) -> Dataset:
     """Takes CSV, TSV, xlsx, Parquet, Arrow, JSON records or JSON Lines, plain or gzipped.
@@ -66,29 +63,34 @@ async def upload_dataset(
         else:
             await save_body(request, path)
         upload = await run_in_threadpool(prepare_upload, path, options, service.settings)
-        record = await run_in_threadpool(service.add_dataset, upload)
+        record = await run_in_threadpool(service.add_dataset, upload, caller)
     response.headers["Location"] = f"/datasets/{record.id}"
     return Dataset.model_validate(record)
 
 
 @router.get("", summary="List the datasets, the newest first")
-def list_datasets(service: TheService, cursor: Cursor = None) -> Page[Dataset]:
+def list_datasets(service: TheService, caller: TheCaller, cursor: Cursor = None) -> Page[Dataset]:
     with service.database.reading() as session:
-        records, last = page(session, select(DatasetRecord), DatasetRecord.serial, cursor)
+        records, last = page(
+            session, datasets.select_datasets(caller), DatasetRecord.serial, cursor
+        )
     return Page[Dataset](items=records, next=last)
 
 
 @router.get("/{id}", summary="Show a dataset, with a profile of each column")
-def get_dataset(service: TheService, id: DatasetId) -> ProfiledDataset:
+def get_dataset(service: TheService, caller: TheCaller, id: DatasetId) -> ProfiledDataset:
     with service.database.reading() as session:
-        return ProfiledDataset.model_validate(datasets.get_dataset(session, id))
+        return ProfiledDataset.model_validate(datasets.get_dataset(session, id, caller))
 
 
 @router.get("/{id}/rows", summary="Show a dataset's first rows, as they were read")
 def get_rows(
-    service: TheService, id: DatasetId, limit: Annotated[int, Query(ge=1, le=100_000)] = 100
+    service: TheService,
+    caller: TheCaller,
+    id: DatasetId,
+    limit: Annotated[int, Query(ge=1, le=100_000)] = 100,
 ) -> DatasetRows:
-    table = service.open_table(id)
+    table = service.open_table(id, caller)
     if min(limit, table.facts.rows) * len(table.profiles) > _MOST_CELLS:
         raise InvalidRequest(
             f"For this table, `limit` goes up to {_MOST_CELLS // len(table.profiles):,}."
@@ -101,34 +103,25 @@ def get_rows(
 @router.get(
     "/{id}/download",
     summary="Download a dataset as CSV or Parquet",
-    response_class=StreamingResponse,
-    responses={200: {"content": {kind: {"schema": FILE} for kind in _DOWNLOADS.values()}}},
+    **DOWNLOAD,
 )
-def download_dataset(service: TheService, id: DatasetId, format: Download = "csv") -> Response:
+def download_dataset(
+    service: TheService, caller: TheCaller, id: DatasetId, format: Download = "csv"
+) -> Response:
     """The values are as they were read. In CSV, text that looks like a formula follows a `'`."""
-    facts = service.open_table(id).facts
+    facts = service.open_table(id, caller).facts
     with service.settings.scratch_file() as path:
         arguments = facts, service.settings, format, path
         if facts.rows * len(facts.columns) > _MOST_CELLS:
             HELPERS.run(write_dataset, arguments)
         else:
             write_dataset(*arguments)
-        # An open file outlasts its folder, so nothing is left however the download ends.
-        file, size = path.open("rb"), path.stat().st_size
-    headers = {
-        "Content-Length": str(size),
-        "Content-Disposition": f'attachment; filename="{facts.id}.{format}"',
-    }
-    return StreamingResponse(_chunks(file), headers=headers, media_type=_DOWNLOADS[format])
-
-
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        yield from iter(lambda: file.read(MIB), b"")
+        return send_file(path, facts.id, format)
 
 
 @router.delete("/{id}", status_code=204, summary="Delete a dataset")
-def delete_dataset(service: TheService, id: DatasetId) -> None:
+def delete_dataset(service: TheService, caller: TheCaller, id: DatasetId) -> None:
     """The versions that were trained on it go on serving."""
     with service.database.writing() as session:
-        datasets.delete_dataset(session, id)
+        datasets.delete_dataset(session, id, caller)
+    service.reclaim()

@@ -1,9 +1,11 @@
-"""The way in for every request: the key, the limit on bodies, and the short cuts to prediction."""
+"""The way in for every request: the key, the limits, and the short cuts to prediction."""
 
+import asyncio
 import re
 from contextlib import suppress
 from functools import lru_cache
-from hmac import compare_digest
+from math import ceil
+from time import monotonic
 from urllib.parse import unquote
 
 from fastapi import FastAPI
@@ -11,39 +13,49 @@ from starlette.types import Message, Receive, Scope, Send
 
 from fitserve.api.predictor import Predictor, Protocol, find_route
 from fitserve.api.problems import problem
-from fitserve.errors import FitserveError, TooLarge, Unauthorized
-from fitserve.serving.protocols.calls import LOOP, Call
+from fitserve.errors import FitserveError, RateLimited, TooLarge, Unauthorized, Unavailable
+from fitserve.schemas.keys import Caller
+from fitserve.serving.callers import RateLimits
+from fitserve.serving.protocols.calls import LOOP, Call, Reply
 from fitserve.serving.service import Service
+from fitserve.settings import KEY_PREFIX
 
 PUBLIC_FILES = "/docs/static"
 PUBLIC_PATHS = re.compile(
     rf"/health|/ready|/docs|/openapi\.json|{PUBLIC_FILES}/.*"
     r"|/v2/health/(live|ready)|/mlflow/[^/]+/(ping|health)"
 )
+_UPLOADS = re.compile(r"/datasets|/models/[^/]+/import")
+_FORMS = re.compile(r"/models(/[^/]+/retrain)?")
 _LONGEST_ROUTE = 200
 
 
 class Gate:
     """Refuses by default, so that a new route cannot be left open by an oversight."""
 
-    def __init__(self, app: FastAPI, service: Service, predictor: Predictor) -> None:
+    def __init__(
+        self, app: FastAPI, service: Service, predictor: Predictor, limits: RateLimits
+    ) -> None:
         self.app, self._service, self.predictor = app, service, predictor
-        self._key = service.settings.admin_key().encode()
+        self._callers, self._limits = service.callers, limits
         self._max_body_bytes = service.settings.max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         path, headers = scope["path"], dict(scope["headers"])
-        is_prediction = scope["method"] == "POST" and find_route(path)
+        prediction = scope["method"] == "POST" and find_route(path)
         try:
-            self._check_key(scope, headers)
+            is_public = scope["method"] in ("GET", "HEAD") and PUBLIC_PATHS.fullmatch(path)
+            caller = scope["caller"] = None if is_public else await self._admit(headers)
+            if caller and prediction:
+                caller.require_model(prediction[1])
             receive = self._limit(path, headers, receive)
         except FitserveError as error:
-            if is_prediction:
+            if prediction:
                 self.predictor.tally.count(("", "", error.status), 0, 0.0)
             return await problem(error, path)(scope, receive, send)
-        if is_prediction:
+        if prediction:
             # The router and its middleware would cost more than most predictions do.
             return await (await self.predictor.respond(scope, receive))(scope, receive, send)
         # Starlette raises an exception again after its handler has answered and logged it.
@@ -52,34 +64,59 @@ class Gate:
         return None
 
     def open_light_call(self, url: bytes, headers: dict[bytes, bytes]) -> Call | None:
-        """Begin a POST, if it has the key and asks a version that is loaded for a prediction."""
+        """Begin a POST, if its key may ask a version that is loaded for a prediction."""
         path, _, query = url.partition(b"?")
-        route = len(path) < _LONGEST_ROUTE and _find_raw_route(path)
-        if route and self._has_key(headers) and (served := self._service.versions.loaded(route[1])):
-            return Call(route[0], served, self._service.settings, headers, query, b"", LOOP)
+        found = len(path) < _LONGEST_ROUTE and _find_raw_route(path)
+        caller = found and self._callers.find(_key_in(headers))
+        if not (found and caller and (route := self._service.versions.loaded(found[1]))):
+            return None
+        if not (caller.sees(route.served.model) and self._callers.is_trusted(caller)):
+            return None
+        served, threshold, shadows = route.choose(headers, query)
+        settings = self._service.settings
+        return Call(
+            found[0], served, settings, headers, query, b"", LOOP, threshold, shadows, caller
+        )
+
+    def try_light_call(self, call: Call, started: float) -> Reply | None:
+        """Only an answer is charged here, since anything else comes through the gate again."""
+        if not ((caller := call.caller) and caller.rate_limit):
+            return self.predictor.try_now(call, started)
+        if self._limits.wait(caller) <= 0 and (reply := self.predictor.try_now(call, started)):
+            self._limits.charge(caller)
+            return reply
         return None
 
-    def _has_key(self, headers: dict[bytes, bytes]) -> bool:
-        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        return scheme.lower() == b"bearer" and compare_digest(key.strip(), self._key)
-
-    def _check_key(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
-        is_public = scope["method"] in ("GET", "HEAD") and PUBLIC_PATHS.fullmatch(scope["path"])
-        if is_public or self._has_key(headers):
-            return
-        key = headers.get(b"authorization", b"").partition(b" ")[2]
-        raise Unauthorized(
-            f"The key is {'wrong' if key else 'absent'}. Send `Authorization: Bearer KEY`, with "
-            "FITSERVE_API_KEY or else the file `api-key` in the server's data folder."
-        )
+    async def _admit(self, headers: dict[bytes, bytes]) -> Caller:
+        key, started = _key_in(headers), monotonic()
+        # Another process may have made this key a moment ago.
+        while not (caller := self._callers.find(key)):
+            if self._callers.checked_at > started or not key.startswith(KEY_PREFIX.encode()):
+                raise Unauthorized(
+                    f"The key is {'wrong or revoked' if key else 'absent'}. Send `Authorization: "
+                    "Bearer KEY`. The admin key is FITSERVE_API_KEY, or else the file `api-key` in "
+                    "the server's data folder."
+                )
+            if monotonic() > started + 1:
+                break
+            await asyncio.sleep(0.02)
+        if not (caller and self._callers.is_trusted(caller)):
+            raise Unavailable("The key cannot be checked, since the database is out of reach.")
+        if caller.rate_limit:
+            if (seconds := self._limits.wait(caller)) > 0:
+                raise RateLimited(
+                    f"This key is limited to {caller.rate_limit:g} requests a second. Wait, or "
+                    "send more rows in each request.",
+                    ceil(seconds),
+                )
+            self._limits.charge(caller)
+        return caller
 
     def _limit(self, path: str, headers: dict[bytes, bytes], receive: Receive) -> Receive:
         """Refuse a body past its limit: at once if its length is declared, or else as it comes."""
         limit, setting = self._max_body_bytes, "FITSERVE_MAX_BODY_BYTES"
-        is_form = path == "/models" and headers.get(b"content-type", b"").lower().startswith(
-            b"multipart/"
-        )
-        if is_form or path == "/datasets":
+        is_form = headers.get(b"content-type", b"").lower().startswith(b"multipart/")
+        if _UPLOADS.fullmatch(path) or (is_form and _FORMS.fullmatch(path)):
             limit, setting = self._service.settings.max_upload_bytes, "FITSERVE_MAX_UPLOAD_BYTES"
         if b"content-length" in headers:
             if int(headers[b"content-length"]) > limit:
@@ -96,6 +133,11 @@ class Gate:
             return message
 
         return counted
+
+
+def _key_in(headers: dict[bytes, bytes]) -> bytes:
+    scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+    return key.strip() if scheme.lower() == b"bearer" else b""
 
 
 @lru_cache(maxsize=4096)

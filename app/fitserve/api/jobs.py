@@ -1,20 +1,27 @@
-"""`POST /models`, and `/jobs`."""
+"""The routes that start training, and `/jobs`."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from math import inf
 from time import monotonic
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
 from fitserve.api.bodies import check_one_source, is_form, json_body, save_form, scratch_file
 from fitserve.api.openapi import FILE, gives, takes
-from fitserve.api.parameters import Cursor, IdempotencyKey, JobId, TheService, Wait
+from fitserve.api.parameters import (
+    Cursor,
+    IdempotencyKey,
+    JobId,
+    ModelName,
+    TheCaller,
+    TheService,
+    Wait,
+)
 from fitserve.api.problems import problem
 from fitserve.errors import ERRORS, Conflict, FitserveError, InvalidRequest
 from fitserve.registry import jobs
@@ -22,13 +29,15 @@ from fitserve.registry.database import page
 from fitserve.registry.records import JobRecord
 from fitserve.schemas.base import Name, Page, validate
 from fitserve.schemas.datasets import ReadOptions
-from fitserve.schemas.training import Job, JobStatus, TrainRequest
+from fitserve.schemas.keys import Caller
+from fitserve.schemas.training import Job, JobStatus, RetrainRequest, TrainRequest
 from fitserve.serving import example
 from fitserve.serving.service import Service
-from fitserve.tables.uploads import prepare_upload
+from fitserve.tables.uploads import Upload, prepare_upload
 
 router = APIRouter(tags=["training"])
 
+Order = TypeVar("Order", TrainRequest, RetrainRequest)
 ACCEPTED: dict[int | str, dict[str, Any]] = {
     201: {"model": Job, "description": "The job succeeded within `wait`."}
 }
@@ -57,6 +66,7 @@ _FORM = {
 async def train(
     request: Request,
     service: TheService,
+    caller: TheCaller,
     wait: Wait = 0,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
@@ -65,16 +75,69 @@ async def train(
     A file takes the query options of `POST /datasets`. If the job fails within `wait`, the
     answer is a problem that carries `job`.
     """
-    async with scratch_file(service.settings) as path:
+
+    def submit(order: TrainRequest, upload: Upload | None) -> Job:
+        return service.submit(order, upload, caller, idempotency_key)
+
+    return await answer_with_job(
+        request, service, await _accept(request, TrainRequest, submit), wait
+    )
+
+
+@router.post(
+    "/models/{name}/retrain",
+    status_code=202,
+    summary="Repeat a version's request on other rows",
+    response_model=Job,
+    responses=ACCEPTED,
+    openapi_extra=takes(
+        RetrainRequest,
+        {"dataset": example.DATASET, "promote": "if_better"},
+        {
+            "multipart/form-data": {
+                "schema": _FORM | {"required": ["file"], "properties": {"file": FILE}}
+            }
+        },
+    ),
+)
+async def retrain(
+    request: Request,
+    service: TheService,
+    caller: TheCaller,
+    name: ModelName,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """The new version has the same features, in their order and types, and the same classes.
+
+    It takes rows and answers as `POST /models` does.
+    """
+
+    def submit(order: RetrainRequest, upload: Upload | None) -> Job:
+        return service.resubmit(name, order, upload, caller, idempotency_key)
+
+    return await answer_with_job(
+        request, service, await _accept(request, RetrainRequest, submit), wait
+    )
+
+
+async def _accept(
+    request: Request, schema: type[Order], submit: Callable[[Order, Upload | None], Job]
+) -> Job:
+    """Read an order and any rows that come with it, and submit them in a thread."""
+    settings = request.app.state.service.settings
+    async with scratch_file(settings) as path:
         reading: dict[str, Any] = {k: v for k, v in request.query_params.items() if k != "wait"}
         if is_form(request):
             fields = await save_form(request, path)
             reading |= {
                 name: fields.pop(name) for name in ReadOptions.model_fields if name in fields
             }
-            order = validate(TrainRequest, fields)
+            order = validate(schema, fields)
         else:
-            order = await json_body(TrainRequest)(request)
+            order = await json_body(schema)(request)
+        if isinstance(order, TrainRequest):
+            request.scope["caller"].require_model(order.name)
         options = validate(ReadOptions, reading)
         check_one_source(order, has_file=path.exists())
         if order.dataset and reading:
@@ -82,14 +145,12 @@ async def train(
                 f"`{next(iter(reading))}` only has an effect where a file is uploaded."
             )
 
-        def submit() -> Job:
+        def prepare() -> Job:
             if order.rows:
                 path.write_bytes(_dump_rows(order.rows))
-            upload = prepare_upload(path, options, service.settings) if path.exists() else None
-            return service.submit(order, upload, idempotency_key)
+            return submit(order, prepare_upload(path, options, settings) if path.exists() else None)
 
-        job = await run_in_threadpool(submit)
-    return await answer_with_job(request, service, job, wait)
+        return await run_in_threadpool(prepare)
 
 
 async def answer_with_job(request: Request, service: Service, job: Job, wait: float) -> Response:
@@ -112,6 +173,7 @@ async def answer_with_job(request: Request, service: Service, job: Job, wait: fl
 @router.get("/jobs", summary="List the jobs, the newest first")
 def list_jobs(
     service: TheService,
+    caller: TheCaller,
     cursor: Cursor = None,
     model: Annotated[Name | None, Query()] = None,
     status: JobStatus | None = None,
@@ -119,7 +181,7 @@ def list_jobs(
     filters = {name: value for name, value in (("model", model), ("status", status)) if value}
     with service.database.reading() as session:
         records, last = page(
-            session, select(JobRecord).filter_by(**filters), JobRecord.serial, cursor
+            session, jobs.select_jobs(caller).filter_by(**filters), JobRecord.serial, cursor
         )
     return Page[Job](items=records, next=last)
 
@@ -135,13 +197,13 @@ async def get_job(request: Request, service: TheService, id: JobId, wait: Wait =
     response_class=StreamingResponse,
     responses=gives("text/event-stream", "object"),
 )
-async def follow_job(service: TheService, id: JobId) -> Response:
+async def follow_job(service: TheService, caller: TheCaller, id: JobId) -> Response:
     """Each event's `data` is the job. The stream ends when the job does."""
-    await run_in_threadpool(_read_job, service, id)
+    await run_in_threadpool(_read_job, service, id, caller)
 
     async def events() -> AsyncIterator[str]:
         last, sent_at = None, 0.0
-        async for job in _poll(service, id, inf):
+        async for job in _poll(service, id, caller, inf):
             # Repeating the job now and then keeps proxies from closing a quiet stream.
             if job != last or monotonic() - sent_at > 15:
                 last, sent_at = job, monotonic()
@@ -153,10 +215,10 @@ async def follow_job(service: TheService, id: JobId) -> Response:
 
 
 @router.post("/jobs/{id}/cancel", summary="Cancel a job")
-def cancel_job(service: TheService, id: JobId) -> Job:
+def cancel_job(service: TheService, caller: TheCaller, id: JobId) -> Job:
     """A queued job never starts, and a running fit is stopped. One that has ended gives a 409."""
     with service.database.writing() as session:
-        return Job.model_validate(jobs.cancel_job(session, id))
+        return Job.model_validate(jobs.cancel_job(session, id, caller))
 
 
 def _dump_rows(rows: list[dict[str, Any]]) -> bytes:
@@ -167,17 +229,19 @@ def _dump_rows(rows: list[dict[str, Any]]) -> bytes:
 
 
 async def _wait_for(service: Service, job_id: str, seconds: float, request: Request) -> Job:
-    async for job in _poll(service, job_id, seconds):  # noqa: B007
+    async for job in _poll(service, job_id, request.scope["caller"], seconds):  # noqa: B007
         if await request.is_disconnected():
             break
     return job
 
 
-async def _poll(service: Service, job_id: str, seconds: float) -> AsyncIterator[Job]:
+async def _poll(
+    service: Service, job_id: str, caller: Caller, seconds: float
+) -> AsyncIterator[Job]:
     """Yield the job until it ends or the time is up: often at first, since most jobs are short."""
     start = monotonic()
     while True:
-        job = await run_in_threadpool(_read_job, service, job_id)
+        job = await run_in_threadpool(_read_job, service, job_id, caller)
         yield job
         waited = monotonic() - start
         if job.has_ended or waited >= seconds:
@@ -185,9 +249,9 @@ async def _poll(service: Service, job_id: str, seconds: float) -> AsyncIterator[
         await asyncio.sleep(min(seconds - waited, 0.01 + waited / 100, 0.25))
 
 
-def _read_job(service: Service, job_id: str) -> Job:
+def _read_job(service: Service, job_id: str, caller: Caller) -> Job:
     with service.database.reading() as session:
-        job = Job.model_validate(jobs.get_job(session, job_id))
+        job = Job.model_validate(jobs.get_job(session, job_id, caller))
     if job.status == "succeeded" and job.kind == "train":
         # Whoever learns here of a new version must find it behind `live` and `latest` too.
         service.versions.refresh()

@@ -9,12 +9,14 @@ from pydantic import TypeAdapter
 
 from fitserve.api.bodies import check_one_source, json_body
 from fitserve.api.openapi import gives, takes
-from fitserve.api.parameters import ModelName, Reference, TheService, shown
+from fitserve.api.parameters import ModelName, Reference, TheCaller, TheService, shown
 from fitserve.errors import InvalidRequest, InvalidRows, NotFound, quote, suggest
 from fitserve.evaluation.bare import bare_report
 from fitserve.evaluation.plots.material import Material
 from fitserve.registry import models
+from fitserve.registry.records import AliasRecord
 from fitserve.schemas.base import validate
+from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import Insight
 from fitserve.schemas.reports import (
     AnyReport,
@@ -78,6 +80,10 @@ def get_report(
             "This version was not validated, so it has no report. POST labelled rows here, or "
             "train it again with another `validation`."
         )
+    if threshold is None and costs is None:
+        with service.database.reading() as session:
+            alias = session.get(AliasRecord, parse_reference(model))
+        threshold = alias.threshold if alias else None
     decision = validate(
         Decision, {"threshold": threshold, "costs": costs and parse_json(costs.encode())}
     )
@@ -101,11 +107,12 @@ def get_report(
 )
 def report_on_rows(
     service: TheService,
+    caller: TheCaller,
     model: Reference,
     body: Annotated[LabelledRows, Depends(json_body(LabelledRows))],
 ) -> AnyReport:
     """It warns if the version was fitted on these rows."""
-    return assess(service.subject(model), _source(service, body), body).report
+    return assess(service.subject(model), _source(service, body, caller), body).report
 
 
 @router.post(
@@ -115,12 +122,14 @@ def report_on_rows(
 )
 def compare_versions(
     service: TheService,
+    caller: TheCaller,
     name: ModelName,
     body: Annotated[CompareRequest, Depends(json_body(CompareRequest))],
 ) -> Comparison:
     """Gives each version's report, and its paired differences from the first, with intervals."""
     return compare(
-        [service.subject(f"{name}@{version}") for version in body.versions], _source(service, body)
+        [service.subject(f"{name}@{version}") for version in body.versions],
+        _source(service, body, caller),
     )
 
 
@@ -132,6 +141,7 @@ def compare_versions(
 )
 def get_plot(
     service: TheService,
+    caller: TheCaller,
     model: Reference,
     kind: Annotated[PlotKind, Path(openapi_examples=shown("confusion"))],
     target: Annotated[
@@ -162,7 +172,7 @@ def get_plot(
         insights or {"": details},
         report,
         subject.evidence.held_out.get(place),
-        partial(_training_rows, service, subject, place),
+        partial(_training_rows, service, caller, subject, place),
     )
     headers = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
     return Response(render(kind, material), media_type="image/svg+xml", headers=headers)
@@ -175,15 +185,17 @@ def _stored_report(service: Service, reference: str) -> AnyReport | None:
         return _REPORT.validate_python(record.report and record.report | names)
 
 
-def _source(service: Service, body: RowSource) -> Source:
+def _source(service: Service, body: RowSource, caller: Caller) -> Source:
     check_one_source(body)
-    return body.rows or service.open_table(body.dataset or "")
+    return body.rows or service.open_table(body.dataset or "", caller)
 
 
-def _training_rows(service: Service, subject: Subject, target: int) -> tuple[Array, Array] | None:
+def _training_rows(
+    service: Service, caller: Caller, subject: Subject, target: int
+) -> tuple[Array, Array] | None:
     artifact = subject.served.artifact
     try:
-        table = service.open_table(subject.details.dataset)
+        table = service.open_table(subject.details.dataset, caller)
         matrix = read_source(table, [*artifact.features, artifact.targets[target].column])
     except (NotFound, InvalidRows):
         return None

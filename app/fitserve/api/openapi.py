@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from fitserve.api.access import SCOPE_OF
 from fitserve.api.parameters import shown
 from fitserve.api.problems import media_type_for
 from fitserve.schemas.algorithms import CHOICES
@@ -24,7 +25,11 @@ def reference(schema: type[BaseModel]) -> dict[str, str]:
 
 
 def takes(
-    schema: type[BaseModel] | None, example: object, others: dict[str, Any] | None = None
+    schema: type[BaseModel] | None,
+    example: object,
+    others: dict[str, Any] | None = None,
+    *,
+    is_required: bool = True,
 ) -> dict[str, Any]:
     """Return a route's `openapi_extra` for a JSON body, and for bodies of other media types."""
     content = (
@@ -32,7 +37,7 @@ def takes(
         if schema
         else {}
     )
-    return {"requestBody": {"required": True, "content": content | (others or {})}}
+    return {"requestBody": {"required": is_required, "content": content | (others or {})}}
 
 
 def gives(media_type: str, kind: str = "string") -> dict[int | str, dict[str, Any]]:
@@ -57,7 +62,8 @@ def complete_schema(app: FastAPI, public_paths: re.Pattern[str]) -> None:
         for path, operations in document["paths"].items():
             failure = {"content": {media_type_for(path): {"schema": reference(JobProblem)}}}
             for operation in operations.values():
-                operation["security"] = [] if public_paths.fullmatch(path) else [{"key": []}]
+                scope = SCOPE_OF.get(operation["operationId"], "admin")
+                operation["security"] = [] if public_paths.fullmatch(path) else [{"key": [scope]}]
                 operation["responses"].pop("422", None)
                 operation["responses"]["4XX"] = failure | {
                     "description": "The request is at fault."

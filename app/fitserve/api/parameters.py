@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Path, Query, Request
 
 from fitserve.schemas.base import NAME_PATTERN
+from fitserve.schemas.keys import Caller
 from fitserve.serving import example
 from fitserve.serving.service import Service
 
@@ -21,7 +22,12 @@ async def _service(request: Request) -> Service:
     return request.app.state.service
 
 
+async def _caller(request: Request) -> Caller:
+    return request.scope["caller"]
+
+
 TheService = Annotated[Service, Depends(_service)]
+TheCaller = Annotated[Caller, Depends(_caller)]
 ModelName = Annotated[str, _name("A model's name.", example.MODEL)]
 Selector = Annotated[str, _name("A number, an alias or `latest`.", "1")]
 JobId = Annotated[str, _name("A job's id.", example.JOB)]

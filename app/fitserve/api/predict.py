@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from fitserve.api.bodies import json_body
 from fitserve.api.jobs import ACCEPTED, answer_with_job
 from fitserve.api.openapi import FILE, takes
-from fitserve.api.parameters import IdempotencyKey, Reference, TheService, Wait, shown
+from fitserve.api.parameters import IdempotencyKey, Reference, TheCaller, TheService, Wait, shown
 from fitserve.schemas.predictions import (
     BatchRequest,
     PredictExample,
@@ -43,7 +43,12 @@ async def respond(request: Request) -> Response:
     openapi_extra=takes(PredictRequest, {"rows": [example.ROW]}, CSV_BODY | _ARROW),
 )
 async def predict(
-    request: Request, model: Reference, _: Annotated[PredictOptions, Query()]
+    request: Request,
+    model: Reference,
+    _: Annotated[PredictOptions, Query()],
+    routing_key: Annotated[
+        str | None, Header(description="Under a split, requests with one key get one version.")
+    ] = None,
 ) -> Response:
     """Options go in the JSON body or in the query. `Accept` may ask for CSV or Arrow.
 
@@ -70,6 +75,7 @@ def get_example(service: TheService, model: Reference) -> PredictExample:
 async def predict_batch(
     request: Request,
     service: TheService,
+    caller: TheCaller,
     model: Reference,
     order: Annotated[BatchRequest, Depends(json_body(BatchRequest))],
     wait: Wait = 0,
@@ -79,5 +85,5 @@ async def predict_batch(
 
     `GET /datasets/{id}/download` gives it as CSV or Parquet.
     """
-    job = await run_in_threadpool(service.submit_batch, model, order, idempotency_key)
+    job = await run_in_threadpool(service.submit_batch, model, order, caller, idempotency_key)
     return await answer_with_job(request, service, job, wait)

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope
 
 from fitserve.api.problems import as_failure, problem
 from fitserve.processes import count_cores
-from fitserve.serving.helpers import Helpers
+from fitserve.serving.helpers import Helpers, answer_apart
 from fitserve.serving.protocols import inference, mlflow, native
 from fitserve.serving.protocols.calls import (
     MOST_LOOP_BYTES,
@@ -26,11 +26,15 @@ from fitserve.serving.protocols.calls import (
 )
 from fitserve.serving.service import Service
 from fitserve.serving.tally import Tally
+from fitserve.serving.watching.notebook import Notebook
+from fitserve.serving.watching.recorder import Recorder
+from fitserve.serving.watching.shadows import Shadows
 
 Protocol = Callable[[Call], Reply]
 
 # In multiplications for each feature, which is then less than parsing it costs.
 _MOST_CHEAP_COST = 50
+_SECONDS_FOR_SHADOWS = 5
 _ROUTES = {
     re.compile(r"/predict/([^/]+)"): native.predict,
     re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer"): inference.infer,
@@ -51,7 +55,9 @@ class Predictor:
         self.tally = tally
         self._service = service
         self._small_at = -inf
-        self._helpers = Helpers()
+        self._helpers = Helpers(count_cores())
+        self._recorder = Recorder(service.log, tally, service.settings.log_buffer_bytes)
+        self._shadows = Shadows(service.settings, self._recorder, tally)
         # Each further thread is one more that the event loop may have to wait for.
         self._threads = ThreadPoolExecutor(min(count_cores() + 1, 4), "predict")
 
@@ -74,21 +80,32 @@ class Predictor:
             return None
         if len(call.body) <= MOST_LOOP_BYTES:
             self._small_at = started
+        self._recorder.note(call.served.name, call.answered, call.keeping)  # type: ignore[arg-type]
+        if call.shadows:
+            self._shadows.follow(call, reply.rows)
         self.tally.count(call.served.success, reply.rows, perf_counter() - started)
         return reply
 
     async def respond(self, scope: Scope, receive: Receive) -> Response:
         started, served, rows = perf_counter(), None, 0
-        route = find_route(scope["path"])
-        assert route
+        found = find_route(scope["path"])
+        assert found
         try:
             chunks, versions = await _read_chunks(receive), self._service.versions
-            served = versions.loaded(route[1]) or await run_in_threadpool(versions.get, route[1])
-            headers, query = dict(scope["headers"]), scope["query_string"]
-            call = Call(route[0], served, self._service.settings, headers, query, b"", THREAD)
+            route = versions.loaded(found[1]) or await run_in_threadpool(versions.route, found[1])
+            headers, query, settings = (
+                dict(scope["headers"]),
+                scope["query_string"],
+                self._service.settings,
+            )
+            served, threshold, shadows = route.choose(headers, query)
+            call = Call(found[0], served, settings, headers, query, b"", THREAD, threshold, shadows)
             loop = asyncio.get_running_loop()
-            reply = await loop.run_in_executor(self._threads, _try_in_thread, call, chunks)
-            reply = reply or await run_in_threadpool(self._helpers.answer, call)
+            done = await loop.run_in_executor(self._threads, _try_in_thread, call, chunks)
+            reply, notebook = done or await run_in_threadpool(self._helpers.answer, call)
+            self._recorder.take(served.name, notebook)
+            if shadows:
+                self._shadows.follow(call, reply.rows)
             response, rows = Response(reply.body, media_type=reply.media_type.decode()), reply.rows
             response.raw_headers += [*served.headers, *reply.headers]
         except Exception as error:
@@ -98,15 +115,25 @@ class Predictor:
         self.tally.count((model, version, response.status_code), rows, perf_counter() - started)
         return response
 
+    def start(self) -> None:
+        self._recorder.start()
+
+    def catch_up(self) -> None:
+        """Put what this process has answered so far in the log. This blocks."""
+        self._shadows.catch_up(_SECONDS_FOR_SHADOWS)
+        self._recorder.flush()
+
     def close(self) -> None:
+        self._shadows.close(_SECONDS_FOR_SHADOWS)
+        self._recorder.close()
         self._helpers.close()
 
 
-def _try_in_thread(call: Call, chunks: list[bytes]) -> Reply | None:
+def _try_in_thread(call: Call, chunks: list[bytes]) -> tuple[Reply, Notebook] | None:
     call.body = b"".join(chunks)
     chunks.clear()
     try:
-        return call.protocol(call)
+        return answer_apart(call)
     except TooHeavy:
         return None
 

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from fitserve.errors import FitserveError, InvalidRequest, MalformedBody, quote
+from fitserve.errors import FitserveError, InvalidRequest, MalformedBody, RateLimited, quote
 from fitserve.logs import log_fault
 from fitserve.schemas.base import describe
 from fitserve.schemas.training import Job, JobProblem
@@ -18,7 +18,9 @@ from fitserve.schemas.training import Job, JobProblem
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 _MLFLOW_CODES = {
     401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
     404: "RESOURCE_DOES_NOT_EXIST",
+    429: "REQUEST_LIMIT_EXCEEDED",
     500: "INTERNAL_ERROR",
     503: "TEMPORARILY_UNAVAILABLE",
 }
@@ -31,7 +33,10 @@ def media_type_for(path: str) -> str:
 
 
 def problem(error: FitserveError, path: str, *, job: Job | None = None) -> Response:
-    return _respond(path, error.status, error.code, str(error), _HEADERS.get(error.status), job)
+    headers = _HEADERS.get(error.status)
+    if isinstance(error, RateLimited):
+        headers = {"Retry-After": str(error.retry_seconds)}
+    return _respond(path, error.status, error.code, str(error), headers, job)
 
 
 def as_failure(error: Exception) -> FitserveError:

@@ -15,6 +15,7 @@ from uvicorn.supervisors import Multiprocess
 from fitserve.errors import FitserveError
 from fitserve.logs import configure_logs, log
 from fitserve.processes import call_by_name
+from fitserve.serving.callers import RateLimits
 from fitserve.serving.tally import Tally
 from fitserve.settings import Settings
 
@@ -39,8 +40,9 @@ def run_service(
         raise FitserveError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
     shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     address = f"http://{shown}:{listener.getsockname()[1]}"
+    shared = Tally.create(settings.folder()), RateLimits()
     config = uvicorn.Config(
-        partial(call_by_name, "fitserve.api.app", "create_app", Tally.create(settings.folder())),
+        partial(call_by_name, "fitserve.api.app", "create_app", *shared),
         factory=True,
         http="fitserve.api.connection:Connection",
         workers=processes,

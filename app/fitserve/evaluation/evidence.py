@@ -9,6 +9,9 @@ from fitserve.evaluation.figures import Weighting
 from fitserve.evaluation.labelled import Scored
 from fitserve.scoring.arrays import Array, kernel, reads, writes
 
+_ARRAYS = ("seen", "inputs", "groups", "last_time")
+_MANY_TWINS = 10
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -16,6 +19,31 @@ class Evidence:
     """The sorted hashes of the rows that the first target was fitted on."""
     held_out: dict[int, Scored]
     """By target: all validation rows of two classes, and otherwise a sample of them."""
+    inputs: Array
+    """The sorted hashes of the same rows without their target."""
+    groups: Array
+    """The keys of the validation's groups, if it had any."""
+    last_time: Array
+    """The latest time among the rows, if the validation went by time."""
+
+    def find_new_rows(self, X: Array, y: Array) -> Array:
+        """Return which rows the version was not fitted on.
+
+        Rows can be equal by chance, and leaving out those with a seen outcome would keep only the
+        surprises. So if all the old rows are here, only as many are left out as there were. If not,
+        rows go by their inputs alone, and those with very common inputs stay: a twin among many
+        tells a fit next to nothing.
+        """
+        hashes = hash_rows(X, y)
+        order = np.random.default_rng(0).permutation(len(hashes))
+        order = order[np.argsort(hashes[order], kind="stable")]
+        repeats = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+        is_new = np.empty(len(order), dtype=bool)
+        is_new[order] = repeats >= _count_in(self.seen, hashes[order])
+        if np.count_nonzero(~is_new) >= 0.999 * len(self.seen):
+            return is_new
+        twins = _count_in(self.inputs, hash_rows(X, np.zeros(len(X))))
+        return (twins == 0) | (twins >= _MANY_TWINS)
 
     def warn_of_seen_rows(self, X: Array, y: Array, *, is_own: bool = False) -> list[str]:
         """Warn of the training table itself, or if more rows match it than would by chance."""
@@ -33,7 +61,7 @@ class Evidence:
         ]
 
     def dump(self) -> bytes:
-        arrays = {"seen": self.seen}
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
         for target, scored in self.held_out.items():
             own = vars(scored) | vars(scored.weighting) | {"offset": None}
             arrays |= {
@@ -53,9 +81,13 @@ class Evidence:
                     Weighting(arrays[f"{target}.weights"], arrays.get(f"{target}.clusters")),
                     arrays.get(f"{target}.exposure"),
                 )
-                for target in {name.partition(".")[0] for name in arrays} - {"seen"}
+                for target in {name.partition(".")[0] for name in arrays} - {*_ARRAYS}
             }
-            return cls(arrays["seen"], held_out)
+            return cls(held_out=held_out, **{name: arrays[name] for name in _ARRAYS})
+
+
+def _count_in(known: Array, hashes: Array) -> Array:
+    return np.searchsorted(known, hashes, side="right") - np.searchsorted(known, hashes)
 
 
 def hash_rows(X: Array, y: Array) -> Array:

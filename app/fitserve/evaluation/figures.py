@@ -90,6 +90,13 @@ class Figures:
         self.add(name, math.nan, (math.nan, math.nan), math.nan)
         self.warnings.append(f"`{name}` is undefined, because {reason}.")
 
+    def differ_from(self, other: "Figures", name: str) -> tuple[float, float | None] | None:
+        """Return a figure minus another's on the same rows, and half its interval's width."""
+        if (own := self.values.get(name)) is None or (theirs := other.values.get(name)) is None:
+            return None
+        pulls = self.influence[name] - other.influence[name]
+        return own - theirs, finite(self.weighting.margin(pulls))
+
     def fields(self) -> dict[str, Any]:
         return self.values | {
             "rows": len(self.weighting.weights),

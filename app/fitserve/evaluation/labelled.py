@@ -1,7 +1,8 @@
 """The report on a version's predictions for labelled rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
@@ -31,6 +32,14 @@ class Scored:
     offset: Array | None = None
     link: Link | None = None
     """What turns a score into a prediction, which the offset needs."""
+    labels: Array | None = None
+    """The classes that were predicted, where no one threshold gives them."""
+
+    def take(self, rows: Array) -> "Scored":
+        arrays: dict[str, Any] = {
+            name: one[rows] for name, one in vars(self).items() if isinstance(one, np.ndarray)
+        }
+        return replace(self, weighting=self.weighting.take(rows), **arrays)
 
     def report(
         self,
@@ -42,7 +51,12 @@ class Scored:
         figures = figures or Figures(self.weighting)
         if classes:
             report = classification_report(
-                self.actual, classes, figures, probabilities=self.predicted, decision=decision
+                self.actual,
+                classes,
+                figures,
+                probabilities=self.predicted,
+                predicted=self.labels,
+                decision=decision,
             )
             if (naive := self._naive()) is not None and np.isfinite(naive).all():
                 by_offset = Scored(self.actual, np.column_stack([1 - naive, naive]), self.weighting)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from zlib import crc32
 
 import orjson
-from sqlalchemy import URL, Select, create_engine, event, exc, make_url
+from sqlalchemy import URL, Select, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
@@ -17,7 +18,9 @@ PAGE_SIZE = 100
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, for_log: bool = False) -> None:
+        """SQLite has one writer, so there the log has a file of its own, with the same tables."""
+        self.settings = settings
         if settings.database_url:
             url = make_url(settings.database_url)
         else:
@@ -25,6 +28,8 @@ class Database:
         self.is_sqlite = url.drivername == "sqlite"
         if not self.is_sqlite:
             url = url.set(drivername="postgresql+psycopg")
+        elif for_log:
+            url = url.set(database=f"{str(url.database).removesuffix('.db')}-predictions.db")
         self.url = url.render_as_string(hide_password=False)
         self.engine = create_engine(
             url,
@@ -57,10 +62,20 @@ class Database:
             yield session
 
 
+def insert_into(session: Session, record: type[Record]) -> sqlite.Insert | postgresql.Insert:
+    """Begin an insert that can say what to do on a conflict."""
+    return (sqlite if session.get_bind().dialect.name == "sqlite" else postgresql).insert(record)
+
+
+def take_lock(session: Session, name: str) -> None:
+    """Wait for other writers that took this name. On SQLite every writer is alone already."""
+    if session.get_bind().dialect.name != "sqlite":
+        session.execute(select(func.pg_advisory_xact_lock(crc32(f"fitserve {name}".encode()))))
+
+
 def upsert(session: Session, record: type[Record], key: dict[str, Any], **values: Any) -> None:
     """Insert a row, or update the one that has this key."""
-    dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
-    statement = dialect.insert(record).values(**key, **values)
+    statement = insert_into(session, record).values(**key, **values)
     session.execute(statement.on_conflict_do_update(index_elements=[*key], set_=values))
 
 

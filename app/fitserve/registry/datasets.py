@@ -1,37 +1,57 @@
 """Queries on datasets."""
 
-from sqlalchemy import select
+from typing import Any
+
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from fitserve.errors import Conflict, NotFound, quote
-from fitserve.registry.database import upsert
+from fitserve.registry.database import insert_into, upsert
 from fitserve.registry.jobs import ACTIVE
-from fitserve.registry.records import DatasetRecord, JobRecord
+from fitserve.registry.records import DatasetOwnerRecord, DatasetRecord, JobRecord
+from fitserve.schemas.keys import ADMIN, Caller
 from fitserve.tables.stored import TableFacts
 
 
-def add_dataset(session: Session, facts: TableFacts) -> DatasetRecord:
-    """Record a table whose blobs are stored. Adding the same one again changes nothing."""
+def add_dataset(session: Session, facts: TableFacts, owner: str) -> DatasetRecord:
+    """Record a table whose blobs are stored, for a key. Adding it again changes nothing."""
     upsert(
         session, DatasetRecord, {"id": facts.id}, **facts.model_dump(mode="json", exclude={"id"})
     )
-    return get_dataset(session, facts.id)
+    ownership = insert_into(session, DatasetOwnerRecord).values(dataset=facts.id, key=owner)
+    session.execute(ownership.on_conflict_do_nothing())
+    return get_dataset(session, facts.id, ADMIN)
 
 
-def get_dataset(session: Session, dataset_id: str, *, lock: bool = False) -> DatasetRecord:
+def select_datasets(caller: Caller) -> Select[Any]:
+    """A key that is limited to some models sees only the datasets that it uploaded."""
+    query = select(DatasetRecord)
+    if caller.models is None:
+        return query
+    return query.join(DatasetOwnerRecord).where(DatasetOwnerRecord.key == caller.id)
+
+
+def get_dataset(
+    session: Session, dataset_id: str, caller: Caller, *, lock: bool = False
+) -> DatasetRecord:
     """Return a dataset; with `lock`, holding off its deletion until the transaction ends."""
-    query = select(DatasetRecord).where(DatasetRecord.id == dataset_id)
+    query = select_datasets(caller).where(DatasetRecord.id == dataset_id)
     if record := session.scalar(query.with_for_update() if lock else query):
         return record
     raise NotFound(f"There is no dataset {quote(dataset_id)}. GET /datasets lists them.")
 
 
-def get_facts(session: Session, dataset_id: str) -> TableFacts:
-    return TableFacts.model_validate(get_dataset(session, dataset_id), from_attributes=True)
+def get_facts(session: Session, dataset_id: str, caller: Caller) -> TableFacts:
+    return TableFacts.model_validate(get_dataset(session, dataset_id, caller), from_attributes=True)
 
 
-def delete_dataset(session: Session, dataset_id: str) -> None:
-    record = get_dataset(session, dataset_id, lock=True)
+def delete_dataset(session: Session, dataset_id: str, caller: Caller) -> None:
+    record = get_dataset(session, dataset_id, caller, lock=True)
+    owners = session.scalars(select(DatasetOwnerRecord).filter_by(dataset=dataset_id)).all()
+    if caller.models is not None and len(owners) > 1:
+        # Others uploaded the same table, and keep it.
+        session.delete(next(owner for owner in owners if owner.key == caller.id))
+        return
     validates_on = JobRecord.request["validation", "dataset"].as_string()
     is_user = (JobRecord.dataset == dataset_id) | (validates_on == dataset_id)
     users = select(JobRecord.id).where(JobRecord.status.in_(ACTIVE), is_user)

@@ -1,12 +1,14 @@
 """Queries on jobs. The job's row, not the queue, is the truth about it."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from fitserve.errors import Conflict, FitFailed, FitserveError, NotFound, quote
 from fitserve.registry.records import JobRecord, now
+from fitserve.schemas.keys import ADMIN, Caller
 
 ACTIVE = ("queued", "running")
 MAX_CRASHES = 3
@@ -20,8 +22,15 @@ class Attempt:
     number: int
 
 
-def get_job(session: Session, job_id: str, *, lock: bool = False) -> JobRecord:
-    query = select(JobRecord).where(JobRecord.id == job_id)
+def select_jobs(caller: Caller) -> Select[Any]:
+    query = select(JobRecord)
+    return query if caller.models is None else query.where(JobRecord.model.in_(caller.models))
+
+
+def get_job(
+    session: Session, job_id: str, caller: Caller = ADMIN, *, lock: bool = False
+) -> JobRecord:
+    query = select_jobs(caller).where(JobRecord.id == job_id)
     if record := session.scalar(query.with_for_update() if lock else query):
         return record
     raise NotFound(f"There is no job {quote(job_id)}. GET /jobs lists them.")
@@ -66,8 +75,8 @@ def fail_job(job: JobRecord, error: FitserveError) -> None:
     job.error, job.error_code = str(error), error.code
 
 
-def cancel_job(session: Session, job_id: str) -> JobRecord:
-    job = get_job(session, job_id, lock=True)
+def cancel_job(session: Session, job_id: str, caller: Caller) -> JobRecord:
+    job = get_job(session, job_id, caller, lock=True)
     if job.status in ACTIVE:
         job.status, job.finished_at = "cancelled", now()
     elif job.status != "cancelled":

@@ -8,12 +8,9 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from dbos import DBOS
-from sqlalchemy import func, select
 
 from fitserve.errors import Unavailable
-from fitserve.registry.database import Database
-
-_LOCK = int.from_bytes(b"fitserve")
+from fitserve.registry.database import Database, take_lock
 
 
 def alembic_config() -> Config:
@@ -27,6 +24,14 @@ def alembic_config() -> Config:
 
 def migrate(database: Database) -> None:
     """Upgrade fitserve's tables and the queue's. Processes that start together take turns."""
+    _upgrade(database)
+    if database.is_sqlite:
+        _upgrade(log := Database(database.settings, for_log=True))
+        log.engine.dispose()
+    DBOS.migrate(database.url)
+
+
+def _upgrade(database: Database) -> None:
     config = alembic_config()
     if database.is_sqlite:
         # SQLite refuses at once, without waiting, a switch to WAL that meets another.
@@ -35,13 +40,13 @@ def migrate(database: Database) -> None:
             database.reading() as session,
         ):
             fcntl.flock(turn, fcntl.LOCK_EX)
+            # The file shrinks when rows are deleted. This takes effect only on a new one.
+            session.connection().exec_driver_sql("PRAGMA auto_vacuum=FULL")
             session.connection().exec_driver_sql("PRAGMA journal_mode=WAL")
     with database.writing() as session:
-        if not database.is_sqlite:
-            session.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+        take_lock(session, "migration")
         connection = config.attributes["connection"] = session.connection()
         known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
         if MigrationContext.configure(connection).get_current_revision() not in {None, *known}:
             raise Unavailable("A newer release of fitserve wrote this database. Upgrade fitserve.")
         command.upgrade(config, "head")
-    DBOS.migrate(database.url)

@@ -1,38 +1,26 @@
-"""Queries on models, versions and aliases."""
+"""Queries on models and versions."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Select, delete, exists, func, select, update
+from sqlalchemy import Select, delete, exists, func, select
 from sqlalchemy.orm import Session
 
-from fitserve.errors import Conflict, InvalidRequest, NotFound, quote, quote_all
-from fitserve.registry.jobs import finish_job
+from fitserve.errors import Conflict, NotFound, quote, quote_all
+from fitserve.registry.jobs import ACTIVE
 from fitserve.registry.records import (
     AliasMoveRecord,
     AliasRecord,
     JobRecord,
     ModelRecord,
-    RevisionRecord,
     VersionRecord,
-    now,
 )
-from fitserve.schemas.models import Model
+from fitserve.registry.revision import begin_change
+from fitserve.schemas.models import Model, Traffic
 
 LIVE = "live"
 LATEST = "latest"
-_NAMES_IN_A_QUERY = 500
-
-
-def get_revision(session: Session) -> int:
-    """Return a number that grows whenever any reference may name another version."""
-    return session.scalars(select(RevisionRecord.revision)).one()
-
-
-def _begin_change(session: Session) -> None:
-    # The row stays locked until the commit, so changes happen one at a time.
-    session.execute(update(RevisionRecord).values(revision=RevisionRecord.revision + 1))
 
 
 def select_models() -> Select[Any]:
@@ -51,16 +39,22 @@ def get_model(session: Session, name: str) -> ModelRecord:
 
 
 def describe_models(session: Session, records: Iterable[ModelRecord]) -> list[Model]:
-    created = {record.name: record.created_at for record in records}
+    by_name = {record.name: record for record in records}
     aliases: dict[str, dict[str, int]] = defaultdict(dict)
-    for alias in session.scalars(select(AliasRecord).where(AliasRecord.model.in_(created))):
+    for alias in session.scalars(select(AliasRecord).where(AliasRecord.model.in_(by_name))):
         aliases[alias.model][alias.alias] = alias.version
     highest = select(VersionRecord.model, func.max(VersionRecord.version))
-    highest = highest.where(VersionRecord.model.in_(created)).group_by(VersionRecord.model)
+    highest = highest.where(VersionRecord.model.in_(by_name)).group_by(VersionRecord.model)
     latest = dict(session.execute(highest).all())
     return [
-        Model(name=name, created_at=created[name], latest=latest[name], aliases=aliases[name])
-        for name in created
+        Model(
+            name=name,
+            created_at=record.created_at,
+            latest=latest[name],
+            aliases=aliases[name],
+            traffic=record.traffic or Traffic(),
+        )
+        for name, record in by_name.items()
         if name in latest
     ]
 
@@ -75,22 +69,6 @@ def get_aliases(session: Session, name: str) -> dict[int, list[str]]:
 
 def get_numbers(session: Session, name: str) -> list[int]:
     return sorted(session.scalars(select(VersionRecord.version).filter_by(model=name)))
-
-
-def get_selectors(session: Session, names: Iterable[str]) -> dict[tuple[str, str], int]:
-    """Return the version that each number, alias and `latest` of these models names."""
-    found, listed = {}, list(names)
-    for start in range(0, len(listed), _NAMES_IN_A_QUERY):
-        some = listed[start : start + _NAMES_IN_A_QUERY]
-        versions = select(VersionRecord.model, VersionRecord.version)
-        for name, number in session.execute(
-            versions.where(VersionRecord.model.in_(some)).order_by(VersionRecord.version)
-        ):
-            found[name, str(number)] = found[name, LATEST] = number
-        aliases = select(AliasRecord.model, AliasRecord.alias, AliasRecord.version)
-        for name, alias, number in session.execute(aliases.where(AliasRecord.model.in_(some))):
-            found[name, alias] = number
-    return found
 
 
 def get_version(session: Session, name: str, selector: str) -> VersionRecord:
@@ -113,66 +91,34 @@ def get_version(session: Session, name: str, selector: str) -> VersionRecord:
     )
 
 
-def publish_version(session: Session, job: JobRecord, version: VersionRecord) -> None:
-    """Number and add a job's version, promote it if it should be, and end the job."""
-    _begin_change(session)
-    model = session.get(ModelRecord, job.model) or ModelRecord(name=job.model, last_version=0)
-    is_first = not session.scalar(select(exists().where(VersionRecord.model == job.model)))
-    if is_first:
-        model.created_at = now()
-    model.last_version += 1
-    session.add(model)
-    session.flush()
-    version.model, version.version, version.job = job.model, model.last_version, job.id
-    session.add(version)
-    session.flush()
-    promote = job.request.get("promote")
-    job.promoted = is_first if promote is None else promote
-    if job.promoted:
-        move_alias(session, job.model, LIVE, version.version, actor=f"job {job.id}")
-    job.version = version.version
-    finish_job(job, version.details["warnings"])
-
-
-def move_alias(
-    session: Session, name: str, alias: str, version: int, *, actor: str
-) -> AliasMoveRecord:
-    if alias == LATEST or alias.isdecimal():
-        raise InvalidRequest(f"{quote(alias)} names a version already. Choose another alias.")
-    _begin_change(session)
-    get_version(session, name, str(version))
-    record = session.get(AliasRecord, (name, alias)) or AliasRecord(model=name, alias=alias)
-    move = AliasMoveRecord(
-        model=name, alias=alias, version=version, previous=record.version, actor=actor
-    )
-    record.version = version
-    session.add_all([record, move])
-    session.flush()
-    return move
-
-
-def delete_alias(session: Session, name: str, alias: str) -> None:
-    _begin_change(session)
-    get_model(session, name)
-    if alias == LIVE:
-        raise Conflict("`live` answers the model's callers. Move it, or delete the model.")
-    if not (record := session.get(AliasRecord, (name, alias))):
-        raise NotFound(f"{name} has no alias {quote(alias)}.")
-    session.delete(record)
-
-
-def delete_version(session: Session, name: str, selector: str) -> None:
-    _begin_change(session)
+def delete_version(session: Session, name: str, selector: str) -> int:
+    """Return the number that it had."""
+    begin_change(session)
     record = get_version(session, name, selector)
     if aliases := get_aliases(session, name)[record.version]:
         raise Conflict(
             f"Version {record.version} is named by the alias {quote_all(aliases)}. Move it first."
         )
+    traffic = Traffic(**session.get_one(ModelRecord, name).traffic or {})
+    if record.version in (*traffic.split, *traffic.shadow):
+        raise Conflict(
+            f"Version {record.version} is named by the model's traffic. Change that first, with "
+            f"PUT /models/{name}/traffic."
+        )
+    _check_unused(session, model=name, version=record.version)
     session.delete(record)
+    return record.version
 
 
 def delete_model(session: Session, name: str) -> None:
-    _begin_change(session)
-    get_model(session, name)
+    begin_change(session)
+    get_model(session, name).traffic = None
+    _check_unused(session, model=name)
     for table in (AliasMoveRecord, AliasRecord, VersionRecord):
         session.execute(delete(table).filter_by(model=name))
+
+
+def _check_unused(session: Session, **names: Any) -> None:
+    batches = select(JobRecord.id).filter_by(kind="batch", **names)
+    if job_id := session.scalar(batches.where(JobRecord.status.in_(ACTIVE)).limit(1)):
+        raise Conflict(f"Job {job_id} is predicting with it. Wait for that job, or cancel it.")

@@ -31,12 +31,19 @@ class Queue:
         )
 
     def add(
-        self, session: Session, request: dict[str, Any], *, key: str | None, job_id: str | None
+        self,
+        session: Session,
+        request: dict[str, Any],
+        owner: str,
+        *,
+        key: str | None,
+        job_id: str | None,
     ) -> JobRecord:
         """Record and enqueue a job in the caller's transaction, or return the one of this key.
 
         A request that names a `version` is a batch for it to predict.
         """
+        key = key and f"{owner} {key}"
         if key and (job := session.scalar(select(JobRecord).filter_by(idempotency_key=key))):
             if job.request != request:
                 raise InvalidRequest(
@@ -47,6 +54,7 @@ class Queue:
         job = JobRecord(
             id=job_id or uuid4().hex,
             idempotency_key=key,
+            key=owner,
             kind="batch" if "version" in request else "train",
             model=request["name"],
             version=request.get("version"),

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Dialect,
     ForeignKey,
     ForeignKeyConstraint,
+    Index,
     Integer,
     MetaData,
     Text,
@@ -30,6 +31,10 @@ class UtcTime(TypeDecorator[datetime]):
 
     impl = DateTime(timezone=True)
     cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        # SQLite would drop the zone, and compare what is left.
+        return value and value.astimezone(UTC)
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
@@ -59,6 +64,8 @@ class BlobRecord(Record):
 
     digest: Mapped[str] = mapped_column(primary_key=True)
     claimed_at: Mapped[datetime]
+    claims: Mapped[int] = mapped_column(server_default="0")
+    """Counts the writers that have yet to commit a row that names it."""
 
 
 def _blob() -> Mapped[str]:
@@ -79,6 +86,17 @@ class DatasetRecord(Record):
     table_blob: Mapped[str] = _blob()
 
 
+class DatasetOwnerRecord(Record):
+    """A key that has uploaded a dataset. Equal uploads are one dataset, so it may have several."""
+
+    __tablename__ = "dataset_owners"
+
+    dataset: Mapped[str] = mapped_column(
+        ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
+    )
+    key: Mapped[str] = mapped_column(primary_key=True)
+
+
 class JobRecord(Record):
     __tablename__ = "jobs"
 
@@ -86,6 +104,8 @@ class JobRecord(Record):
     id: Mapped[str] = mapped_column(unique=True)
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     kind: Mapped[str] = mapped_column(server_default="train")
+    key: Mapped[str] = mapped_column(server_default="admin")
+    """The id of the key that started it."""
     model: Mapped[str] = mapped_column(index=True)
     dataset: Mapped[str] = mapped_column(index=True)
     request: Mapped[dict[str, Any]]
@@ -98,6 +118,7 @@ class JobRecord(Record):
     best: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     result: Mapped[str | None]
     promoted: Mapped[bool] = mapped_column(default=False)
+    promotion_reason: Mapped[str | None]
     warnings: Mapped[list[Any]] = mapped_column(default=list)
     error: Mapped[str | None]
     error_code: Mapped[str | None]
@@ -114,6 +135,7 @@ class ModelRecord(Record):
     name: Mapped[str] = mapped_column(primary_key=True)
     created_at: Mapped[datetime]
     last_version: Mapped[int]
+    traffic: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
 
 class VersionRecord(Record):
@@ -142,6 +164,7 @@ class AliasRecord(Record):
     model: Mapped[str] = mapped_column(primary_key=True)
     alias: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int]
+    threshold: Mapped[float | None]
 
 
 class AliasMoveRecord(Record):
@@ -150,14 +173,33 @@ class AliasMoveRecord(Record):
     serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
     model: Mapped[str] = mapped_column(ForeignKey("models.name"), index=True)
     alias: Mapped[str]
-    version: Mapped[int]
+    kind: Mapped[str] = mapped_column(default="move", server_default="move")
+    version: Mapped[int | None]
+    threshold: Mapped[float | None]
     previous: Mapped[int | None]
+    returns_to: Mapped[int | None] = mapped_column(BigInteger)
+    """The move that a rollback of this one restores."""
     actor: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
+class KeyRecord(Record):
+    __tablename__ = "keys"
+    # A new key must not inherit the serial, and so the rate limit's debt, of a revoked one.
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    digest: Mapped[str]
+    name: Mapped[str]
+    scope: Mapped[str]
+    models: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    rate_limit: Mapped[float | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
 class RevisionRecord(Record):
-    """One row, which counts the changes to versions and aliases, and is their lock."""
+    """One row, which counts the changes to versions, aliases and keys, and is their lock."""
 
     __tablename__ = "registry_revision"
 
@@ -184,3 +226,31 @@ class VacancyRecord(Record):
     order: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     result: Mapped[str | None]
     """The digest of a blob."""
+
+
+class PageRecord(Record):
+    """A run of one version's kept predictions, or of a model's outcomes. It is in the log."""
+
+    __tablename__ = "log_pages"
+    __table_args__ = (Index(None, "model", "version", "serial"),)
+
+    serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    model: Mapped[str]
+    version: Mapped[int]
+    first_at: Mapped[datetime]
+    last_at: Mapped[datetime] = mapped_column(index=True)
+    rows: Mapped[int] = mapped_column(BigInteger)
+    content: Mapped[bytes] = mapped_column(deferred=True)
+
+
+class SlotRecord(Record):
+    """What one version's traffic added up to in some minutes. It is in the log."""
+
+    __tablename__ = "log_slots"
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+    starts_at: Mapped[datetime] = mapped_column(primary_key=True, index=True)
+    dropped: Mapped[int] = mapped_column(BigInteger)
+    unshadowed: Mapped[int] = mapped_column(BigInteger)
+    counts: Mapped[bytes]

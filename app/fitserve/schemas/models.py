@@ -1,12 +1,12 @@
 """Models, their versions and their aliases."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from fitserve.schemas.algorithms import Multiclass, Normalize
-from fitserve.schemas.base import Answer, Label, Request, Task
+from fitserve.schemas.base import Answer, Label, Probability, Request, Task
 from fitserve.schemas.datasets import ColumnType
 
 
@@ -153,7 +153,7 @@ class VersionDetails(Insight):
     normalize: Normalize | None
     threshold: float | None
     features: list[Feature]
-    """In the table's order, which is also the order of rows sent as lists."""
+    """In the order of rows sent as lists, which by default is the table's."""
     excluded: list[Exclusion]
     weight: str | None
     offset: str | None
@@ -187,6 +187,18 @@ class Version(VersionDetails, VersionSummary):
     pass
 
 
+VersionNumber = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class Traffic(Answer):
+    """How the requests that name no version or alias are handled."""
+
+    split: dict[int, float] = {}
+    """By version, its share of the requests. Without it, `live` answers them all."""
+    shadow: list[int] = []
+    """Versions that also score each request, without answering it."""
+
+
 class Model(Answer):
     name: str
     created_at: datetime
@@ -194,17 +206,42 @@ class Model(Answer):
     """The highest version."""
     aliases: dict[str, int]
     """The version that each alias names. `live` answers requests that name no version."""
+    traffic: Traffic
 
 
-class AliasRequest(Request):
-    version: int = Field(ge=1, lt=2**31, strict=True)
+class Forceable(Request):
+    force: bool = False
+    """Allows a change in what callers send or get: features, their order or types, or classes."""
+
+
+class AliasRequest(Forceable):
+    version: VersionNumber = Field(strict=True)
+    threshold: Probability | None = None
+    """For two classes: what this alias decides by, in place of the version's own threshold."""
+
+
+class TrafficRequest(Forceable):
+    split: dict[VersionNumber, Probability] = Field({}, max_length=10)
+    """By version, its share of the requests. The shares add up to 1."""
+    shadow: list[VersionNumber] = Field([], max_length=10)
+    """Versions that also score each request, without answering it."""
+
+    @field_validator("split")
+    @classmethod
+    def _adds_up(cls, split: dict[int, float]) -> dict[int, float]:
+        if split and abs((total := sum(split.values())) - 1) > 1e-6:
+            raise ValueError(f"the shares must add up to 1, and these add up to {total:g}.")
+        return split
 
 
 class AliasMove(Answer):
     model: str
     alias: str
-    version: int
+    kind: Literal["move", "rollback", "deletion"]
+    version: int | None
+    threshold: float | None
+    """Null where the version's own applies."""
     previous: int | None
     actor: str
-    """The key or the job that moved it."""
+    """The key that moved it, and the job if it was one."""
     created_at: datetime

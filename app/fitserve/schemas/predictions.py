@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fitserve.schemas.base import Answer, Label, Name, Probability, Request
+from fitserve.schemas.watching import RowId
 
 
 class ScoreOptions(Request):
@@ -23,6 +24,10 @@ class ScoreOptions(Request):
 class PredictOptions(ScoreOptions):
     columns: list[str] | None = None
     """The order of the values in rows sent as lists; by default the version's `features`."""
+    ids: list[RowId] | None = None
+    """One for each row. The predictions are then kept, to be joined to outcomes later."""
+    keep_inputs: bool = False
+    """Keeps the rows' raw values beside their predictions."""
 
 
 class PredictRequest(PredictOptions):

@@ -9,6 +9,7 @@ from fitserve.errors import quote, suggest
 from fitserve.schemas.algorithms import AUTO, CHOICES, Multiclass, Normalize
 from fitserve.schemas.base import Answer, Label, Name, Probability, Problem, Request, Task
 from fitserve.schemas.datasets import ColumnType
+from fitserve.schemas.models import Forceable, VersionNumber
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 WeightType = Literal["frequency", "precision"]
@@ -87,7 +88,30 @@ class Validation(Request):
         return self
 
 
-class TrainRequest(Decision, RowSource):
+class VersionRequest(Forceable, RowSource):
+    """What may differ between a version's request and a repeat of it."""
+
+    types: dict[str, ColumnType] = {}
+    """By column, a type in place of the inferred one."""
+    validation: Validation = Validation()
+    promote: Literal["if_better"] | bool | None = None
+    """Whether the version becomes `live`. By default, only a model's first does.
+
+    `if_better` asks that it clearly beat `live` on rows that neither was fitted on.
+    """
+    seed: int = Field(0, ge=0, lt=2**31)
+    description: str = Field("", max_length=10_000)
+    tags: dict[ShortText, ShortText] | list[ShortText] = Field({}, max_length=100)
+
+
+class RetrainRequest(VersionRequest):
+    """A field that is left out keeps the version's value, but for `promote` and `force`."""
+
+    version: VersionNumber | Name = "live"
+    """The number or alias of the version whose request is repeated."""
+
+
+class TrainRequest(Decision, VersionRequest):
     name: Name
     """The model that gains a version."""
     target: str | Annotated[list[str], Field(min_length=1, max_length=100)]
@@ -99,11 +123,11 @@ class TrainRequest(Decision, RowSource):
     """Needed only where neither the algorithm nor the target tells."""
     features: list[str] | None = Field(None, min_length=1)
     """By default, every other column but identifiers, constants and free text."""
+    keep_order: bool = False
+    """Gives the version its `features` in the order written here, in place of the table's."""
     exclude: list[str] = []
     where: list[Condition] = Field([], max_length=100)
     """Keeps the rows that meet every condition."""
-    types: dict[str, ColumnType] = {}
-    """By column, a type in place of the inferred one."""
     reference_levels: dict[str, Label] = {}
     """By column, for linear models; by default the commonest level."""
     classes: list[Label] | None = Field(None, min_length=2)
@@ -119,12 +143,6 @@ class TrainRequest(Decision, RowSource):
     """A column that is added to the score, before the inverse link."""
     exposure: str | None = None
     """A column by which the target is divided for the fit, and the prediction multiplied."""
-    validation: Validation = Validation()
-    promote: bool | None = None
-    """Whether the version becomes `live`. By default, only a model's first does."""
-    seed: int = Field(0, ge=0, lt=2**31)
-    description: str = Field("", max_length=10_000)
-    tags: dict[ShortText, ShortText] | list[ShortText] = Field({}, max_length=100)
 
     @field_validator("algorithm")
     @classmethod
@@ -132,6 +150,16 @@ class TrainRequest(Decision, RowSource):
         if algorithm not in CHOICES:
             raise ValueError(f"{quote(algorithm)} is unknown. {suggest(algorithm, CHOICES)}")
         return algorithm
+
+    @model_validator(mode="after")
+    def _check_effects(self) -> Self:
+        if self.keep_order and not self.features:
+            raise ValueError("`keep_order` has no effect without `features`.")
+        if self.force and not self.promote:
+            raise ValueError("`force` has no effect without `promote`.")
+        if self.promote == "if_better" and self.validation.method == "none":
+            raise ValueError("`if_better` compares held-out predictions, so it needs a validation.")
+        return self
 
     @property
     def targets(self) -> list[str]:
@@ -146,6 +174,14 @@ class Best(Answer):
     score: float | None
     candidates: int
     """How many have been scored."""
+
+
+class Verdict(Answer):
+    """How a new version compares with the one that was live."""
+
+    against: int
+    is_better: bool = False
+    reason: str
 
 
 class Job(Answer):
@@ -166,6 +202,8 @@ class Job(Answer):
     error_code: str | None
     promoted: bool
     """Whether the version became `live`."""
+    promotion_reason: str | None
+    """Why it did or did not."""
     warnings: list[str]
     created_at: datetime
     started_at: datetime | None

@@ -9,6 +9,7 @@ from fitserve.scoring.arrays import Array, Part, kernel, reads
 from fitserve.scoring.columns import Column, Number
 from fitserve.scoring.conformal import Conformal
 from fitserve.scoring.member import Member, average
+from fitserve.scoring.profile import Profile, Signals
 from fitserve.scoring.reader import Reader
 
 Label = bool | int | float | str
@@ -58,11 +59,16 @@ class Artifact(Part):
     """A typical row, made of medians and commonest levels."""
     background: np.ndarray | None = None
     """Read rows that resemble the training rows, each pieced together from many of them."""
+    profile: Profile | None = None
 
     @cached_property
     def reader(self) -> Reader:
         """Reads the features, then the offset and the exposure if there are any."""
         return Reader([*self.features, *filter(None, (self.offset, self.exposure))])
+
+    @cached_property
+    def signals(self) -> Signals:
+        return Signals(self.reader.columns, len(self.classes or ()), len(self.targets))
 
     @cached_property
     def cost(self) -> int:

@@ -52,22 +52,27 @@ class Surprise:
 
 
 class Reader:
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[Column], order: list[str] | None = None) -> None:
+        """`order` names the values that come without names, if they are not in the columns'."""
         self.columns = columns
         self.spans = spans(columns)
         self.names = list(self.spans)
+        self.order, self._header = order or self.names, order
+        self.own_header = order and self.names
+        """The header of values that are in the order of the names."""
         self.is_numeric = all(isinstance(column, Number) for column in columns)
         self._reads = [column.read for column in columns]
         self._pick = self._picker(self.names)
         self._usual = np.array([_usual_range(column) for column in columns]).T.copy()
 
     def from_rows(self, rows: Sequence[Any], header: Sequence[str] | None = None) -> Rows:
-        """Read records, or lists in the order of `header` or else of the names."""
-        values, width = self._flatten(rows, header), len(self.columns)
+        """Read records, or lists in the order of `header` or else the reader's own."""
+        values, width = self._flatten(rows, header or self._header), len(self.columns)
         return Rows(self.read(values), lambda row, place: values[row * width + place])
 
     def from_matrix(self, matrix: Array, header: Sequence[str] | None = None) -> Rows:
         """Read an array as its lists would be read."""
+        header = header or self._header
         width = len(self.names if header is None else header)
         if self.is_numeric and matrix.dtype.kind in "fiu" and matrix.shape[1] == width:
             own = matrix if header is None else matrix[:, self._places(header)]
@@ -88,9 +93,9 @@ class Reader:
                 )
         kinds = {column.dtype.kind if isinstance(column, np.ndarray) else "" for column in columns}
         if self.is_numeric and kinds <= set("fiu"):
-            return self.from_matrix(np.column_stack(columns))
+            return self.from_matrix(np.column_stack(columns), self.own_header)
         lists = [one.tolist() if isinstance(one, np.ndarray) else one for one in columns]
-        return self.from_rows(list(map(list, zip(*lists, strict=True))))
+        return self.from_rows(list(map(list, zip(*lists, strict=True))), self.own_header)
 
     def surprises(self, rows: Rows) -> list[Surprise]:
         if not _has_unusual(rows.X, self._usual):

@@ -39,6 +39,8 @@ class Answer:
     """The index of each row's class, or (n_rows, n_targets) numbers."""
     probabilities: Array | None = None
     """Of every class, or with `top` of those classes."""
+    outputs: Array | None = None
+    """What the artifact predicted. `top_k` of many classes does without it."""
     top: Array | None = None
     threshold: float | None = None
     intervals: Array | None = None
@@ -48,15 +50,26 @@ class Answer:
     surprises: list[Surprise]
     notes: list[str]
 
-    def __init__(self, artifact: Artifact, rows: Rows, options: ScoreOptions) -> None:
-        self.artifact, X = artifact, rows.X
+    def __init__(
+        self,
+        artifact: Artifact,
+        rows: Rows,
+        options: ScoreOptions,
+        threshold: float | None = None,
+        *,
+        is_kept: bool = False,
+    ) -> None:
+        """`threshold` stands in for the artifact's. An answer that `is_kept` has `outputs`."""
+        self.artifact, self.X = artifact, (X := rows.X)
         self.surprises, self.notes = artifact.reader.surprises(rows), [*rows.notes]
         if self.surprises and options.strict:
             raise refuse_surprises(self.surprises)
         if options.explain and len(X) > (most := most_explained(artifact)):
             raise TooLarge(f"This version explains up to {most:,} rows in one request. Send fewer.")
         if artifact.classes:
-            self._add_classes(artifact.classes, X, options)
+            threshold = artifact.threshold if threshold is None else threshold
+            self.threshold = threshold if options.threshold is None else options.threshold
+            self._add_classes(artifact.classes, X, options, is_kept)
         else:
             self._add_numbers(X, options)
         if options.explain:
@@ -80,7 +93,7 @@ class Answer:
         if options.threshold is not None or options.top_k:
             raise InvalidRequest("`threshold` and `top_k` have no effect on a regression.")
         artifact = self.artifact
-        self.predictions = artifact.predict(X)
+        self.predictions = self.outputs = artifact.predict(X)
         if options.interval:
             self.intervals = np.empty((*self.predictions.shape, 2))
             features = X[:, : len(artifact.features)]
@@ -90,20 +103,25 @@ class Answer:
                     features, self.predictions[:, at], options.interval, exposure
                 )
 
-    def _add_classes(self, classes: list[Label], X: Array, options: ScoreOptions) -> None:
-        self.threshold = self.artifact.threshold if options.threshold is None else options.threshold
+    def _add_classes(
+        self, classes: list[Label], X: Array, options: ScoreOptions, is_kept: bool
+    ) -> None:
         if self.threshold is not None and len(classes) > 2:
             raise InvalidRequest(
                 f"`threshold` needs two classes, and this version has {len(classes):,}."
             )
         shown = min(options.top_k, len(classes)) if options.top_k else len(classes)
-        if len(X) * shown > MOST_PROBABILITIES:
+        is_whole = not options.top_k or is_kept or len(classes) == 2
+        if len(X) * (len(classes) if is_whole else shown) > MOST_PROBABILITIES:
             raise TooLarge(
                 f"The answer would hold over {MOST_PROBABILITIES:,} probabilities. Send fewer "
-                "rows, or set a small `top_k`."
+                "rows, or set a small `top_k` and no `ids`."
             )
-        if not options.top_k:
-            self.predictions, self.probabilities = self._classify(classes, X, options)
+        if is_whole:
+            self.predictions, self.outputs = self._classify(classes, X, options)
+            self.probabilities = self.outputs
+            if options.top_k:
+                self.top, self.probabilities = _top(self.outputs, shown)
             return
         parts, step = [], MOST_PROBABILITIES // len(classes) // 10
         for start in range(0, len(X), step):

@@ -1,7 +1,8 @@
 """Scores stored versions on labelled rows, alone and against each other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fitserve.errors import InvalidRequest, TooLarge, quote_all
 from fitserve.evaluation.deviance import Distribution
 from fitserve.evaluation.evidence import Evidence
-from fitserve.evaluation.figures import Figures, Weighting, finite
+from fitserve.evaluation.figures import Figures, Weighting
 from fitserve.evaluation.labelled import Scored, join_reports
 from fitserve.schemas.models import VersionDetails
 from fitserve.schemas.reports import AnyReport, Comparison, Difference
@@ -36,7 +37,13 @@ class Subject:
 
     served: Served
     details: VersionDetails
-    evidence: Evidence
+    load_evidence: Callable[[], bytes]
+    threshold: float | None
+    """That of the alias which named it, or else its own."""
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence.load(self.load_evidence())
 
     def distribution(self, target: int) -> Distribution | None:
         fits = self.details.fits if len(self.served.artifact.targets) > 1 else None
@@ -65,18 +72,37 @@ def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:
     if decision.is_given and len(artifact.classes or ()) != 2:
         raise InvalidRequest("`threshold` and `costs` need a version with two classes.")
     if not decision.is_given:
-        decision = Decision.model_construct(threshold=artifact.threshold)
+        decision = Decision.model_construct(threshold=subject.threshold)
     warnings: list[str] = []
     X, Y, weight, rows = _read_labelled(artifact, details.weight, source, warnings)
     if len(X) * len(artifact.classes or ()) > _MOST_PROBABILITIES:
         raise TooLarge(
             f"That is over {_MOST_PROBABILITIES:,} probabilities to score. Send fewer rows."
         )
-    answers = artifact.predict(X)
+    scales = X[:, len(artifact.features) :]
+    report, figures = report_on(subject, artifact.predict(X), Y, weight, scales, decision, X=X)
+    is_own = isinstance(source, StoredTable) and source.facts.id == details.dataset
+    report.warnings += warnings + subject.evidence.warn_of_seen_rows(X, Y[:, 0], is_own=is_own)
+    return Assessment(report, rows, figures)
+
+
+def report_on(
+    subject: Subject,
+    answers: Array,
+    Y: Array,
+    weight: Array,
+    scales: Array,
+    decision: Decision,
+    *,
+    X: Array | None = None,
+    labels: Array | None = None,
+) -> tuple[AnyReport, dict[str, Figures]]:
+    """Score a version's answers. `scales` has the offset and the exposure, where it has them."""
+    artifact, details = subject.served.artifact, subject.details
     is_precision = has_precision_weights(
         details.request.get("weight_type"), details.task, details.params.get("family")
     )
-    weighting = Weighting(weight, np.arange(len(X)) if is_precision else None)
+    weighting = Weighting(weight, np.arange(len(Y)) if is_precision else None)
 
     reports, figures = {}, {}
     for place, target in enumerate(artifact.targets):
@@ -87,21 +113,21 @@ def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:
             Y[own, place].astype(np.int64 if artifact.classes else np.float64),
             answers if artifact.classes else answers[own, place, None],
             weighting.take(own),
-            X[own, -1] if artifact.exposure else None,
-            X[own, len(artifact.features)] if artifact.offset else None,
+            scales[own, -1] if artifact.exposure else None,
+            scales[own, 0] if artifact.offset else None,
             target.members[0].link,
+            labels,
         )
         name = target.column.name
         figures[name] = Figures(scored.weighting)
         reports[name] = scored.report(
             artifact.classes, decision, subject.distribution(place), figures[name]
         )
-        scored.add_levels(reports[name], details.algorithm, artifact.features, X[own])
+        if X is not None:
+            scored.add_levels(reports[name], details.algorithm, artifact.features, X[own])
     report = join_reports(reports)
     report.model, report.version = subject.served.model, subject.served.version
-    is_own = isinstance(source, StoredTable) and source.facts.id == details.dataset
-    report.warnings += warnings + subject.evidence.warn_of_seen_rows(X, Y[:, 0], is_own=is_own)
-    return Assessment(report, rows, figures)
+    return report, figures
 
 
 def _read_labelled(
@@ -160,19 +186,19 @@ def _differences(one: Assessment, base: Assessment) -> Iterator[Difference]:
                 f"Versions {against} and {version} weigh these rows differently, so their figures "
                 "cannot be paired. Send rows without the weight column."
             )
-        for metric, value in own.values.items():
-            if value is None or (reference := other.values.get(metric)) is None:
-                continue
-            difference = value - reference
-            margin = finite(own.weighting.margin(own.influence[metric] - other.influence[metric]))
-            is_ahead = (difference > 0) == (metric in _HIGHER_IS_BETTER)
-            is_clear = margin is not None and abs(difference) > margin
-            yield Difference(
-                version=version,
-                against=against,
-                target=target,
-                metric=metric,
-                difference=difference,
-                confidence=None if margin is None else (difference - margin, difference + margin),
-                better=(version if is_ahead else against) if is_clear else None,
-            )
+        for metric in own.values:
+            if paired := own.differ_from(other, metric):
+                difference, margin = paired
+                is_ahead = (difference > 0) == (metric in _HIGHER_IS_BETTER)
+                is_clear = margin is not None and abs(difference) > margin
+                yield Difference(
+                    version=version,
+                    against=against,
+                    target=target,
+                    metric=metric,
+                    difference=difference,
+                    confidence=None
+                    if margin is None
+                    else (difference - margin, difference + margin),
+                    better=(version if is_ahead else against) if is_clear else None,
+                )

@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from fitserve.registry.records import JobRecord
 from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.keys import ADMIN
 from fitserve.schemas.training import TrainRequest
 from fitserve.serving.service import Service
 from fitserve.tables.uploads import prepare_upload
@@ -32,4 +33,4 @@ def submit_example(service: Service) -> None:
         path.write_text("".join(f"{','.join(line)}\n" for line in lines))
         upload = prepare_upload(path, ReadOptions(), service.settings)
         request = TrainRequest(name=MODEL, target="species", algorithm="logistic")
-        service.submit(request, upload, key=JOB, job_id=JOB)
+        service.submit(request, upload, ADMIN, key=JOB, job_id=JOB)

@@ -1,27 +1,33 @@
 """Everything that an API process holds, and the operations that span the registry and the store."""
 
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from sqlalchemy.exc import IntegrityError
 
-from fitserve.errors import InvalidRequest
-from fitserve.evaluation.evidence import Evidence
+from fitserve.errors import InvalidRequest, Unavailable
 from fitserve.registry import datasets, models
-from fitserve.registry.blobs import put_blobs
+from fitserve.registry.blobs import storing, sweep_blobs
 from fitserve.registry.database import Database
+from fitserve.registry.log import forget
 from fitserve.registry.queue import Queue
-from fitserve.registry.records import DatasetRecord
+from fitserve.registry.records import AliasRecord, DatasetRecord
+from fitserve.schemas.base import validate
+from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import VersionDetails
 from fitserve.schemas.predictions import BatchRequest
-from fitserve.schemas.training import Job, TrainRequest
+from fitserve.schemas.training import Job, RetrainRequest, TrainRequest
 from fitserve.serving.assessment import Subject
 from fitserve.serving.batch import check_batch
+from fitserve.serving.callers import Callers
 from fitserve.serving.versions import Versions
 from fitserve.settings import Settings
 from fitserve.storage import Store
 from fitserve.tables.stored import StoredTable
 from fitserve.tables.uploads import Upload
 from fitserve.training.plan import check_validation_dataset, make_plan
+from fitserve.training.repeating import repeat_request
 
 
 class Service:
@@ -30,29 +36,32 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
+        self.log = Database(settings, for_log=True)
         self.store = Store(settings)
         self.versions = Versions(self.database, self.store, settings.model_cache_bytes)
+        self.callers = Callers(self.database, settings)
         self.is_ready = False
         self._queue = Queue(self.database)
 
-    def add_dataset(self, upload: Upload) -> DatasetRecord:
-        put_blobs(self.database, self.store, upload.blobs)
-        with self.database.writing() as session:
-            return datasets.add_dataset(session, upload.facts)
+    def add_dataset(self, upload: Upload, caller: Caller) -> DatasetRecord:
+        with storing(self.database, self.store, upload.blobs), self.database.writing() as session:
+            return datasets.add_dataset(session, upload.facts, caller.id)
 
-    def open_table(self, dataset_id: str) -> StoredTable:
+    def open_table(self, dataset_id: str, caller: Caller) -> StoredTable:
         with self.database.reading() as session:
-            return StoredTable(datasets.get_facts(session, dataset_id), self.store, self.settings)
+            facts = datasets.get_facts(session, dataset_id, caller)
+        return StoredTable(facts, self.store, self.settings)
 
     def submit(
         self,
         request: TrainRequest,
         upload: Upload | None,
+        caller: Caller,
         key: str | None,
         job_id: str | None = None,
     ) -> Job:
         """Queue a training job. A request that is refused stores nothing, not even its upload."""
-        facts = upload.facts if upload else self.open_table(request.dataset or "").facts
+        facts = upload.facts if upload else self.open_table(request.dataset or "", caller).facts
         plan = make_plan(request, facts)
         if plan.params.tune and plan.params.seconds > (most := self.settings.fit_timeout_seconds):
             raise InvalidRequest(
@@ -60,24 +69,48 @@ class Service:
                 f"FITSERVE_FIT_TIMEOUT_SECONDS would stop the job after {most:g}."
             )
         if other := request.validation.dataset:
-            check_validation_dataset(plan, facts, self.open_table(other).facts)
+            check_validation_dataset(plan, facts, self.open_table(other, caller).facts)
+        if request.promote:
+            with self.database.reading() as session:
+                if session.get(AliasRecord, (request.name, models.LIVE)):
+                    caller.require_scope("admin", "`promote`, which would move `live`,")
         stored = request.model_dump(mode="json", exclude_defaults=True, exclude={"rows"})
         stored |= {"dataset": facts.id, "algorithm": request.algorithm}
-        if upload:
-            put_blobs(self.database, self.store, upload.blobs)
-        return self._enqueue(stored, upload, key, job_id)
+        with storing(self.database, self.store, upload.blobs) if upload else nullcontext():
+            return self._enqueue(stored, upload, caller, key, job_id)
 
-    def submit_batch(self, reference: str, request: BatchRequest, key: str | None) -> Job:
+    def resubmit(
+        self,
+        name: str,
+        request: RetrainRequest,
+        upload: Upload | None,
+        caller: Caller,
+        key: str | None,
+    ) -> Job:
+        """Queue a version's request again, on other rows."""
+        facts = upload.facts if upload else self.open_table(request.dataset or "", caller).facts
+        subject = self.subject(f"{name}@{request.version}")
+        repeated = repeat_request(subject.details, subject.served.artifact, request, facts)
+        return self.submit(validate(TrainRequest, repeated | {"name": name}), upload, caller, key)
+
+    def submit_batch(
+        self, reference: str, request: BatchRequest, caller: Caller, key: str | None
+    ) -> Job:
         """Queue a batch for the version that the reference names now."""
-        served = self.versions.get(reference)
-        check_batch(served.artifact, self.open_table(request.dataset), request, self.settings)
+        route = self.versions.route(reference)
+        served, table = route.served, self.open_table(request.dataset, caller)
+        if request.threshold is None:
+            request.threshold = route.routing.threshold
+        check_batch(served.artifact, table, request, self.settings)
         stored = request.model_dump(mode="json", exclude_defaults=True)
-        return self._enqueue(stored | {"name": served.model, "version": served.version}, None, key)
+        stored |= {"name": served.model, "version": served.version}
+        return self._enqueue(stored, None, caller, key)
 
     def _enqueue(
         self,
         request: dict[str, Any],
         upload: Upload | None,
+        caller: Caller,
         key: str | None,
         job_id: str | None = None,
     ) -> Job:
@@ -86,10 +119,11 @@ class Service:
         def enqueue() -> Job:
             with self.database.writing() as session:
                 if upload:
-                    datasets.add_dataset(session, upload.facts)
+                    datasets.add_dataset(session, upload.facts, caller.id)
                 for dataset_id in sorted(filter(None, used)):
-                    datasets.get_dataset(session, dataset_id, lock=True)
-                return Job.model_validate(self._queue.add(session, request, key=key, job_id=job_id))
+                    datasets.get_dataset(session, dataset_id, caller, lock=True)
+                job = self._queue.add(session, request, caller.id, key=key, job_id=job_id)
+                return Job.model_validate(job)
 
         try:
             return enqueue()
@@ -98,8 +132,20 @@ class Service:
             return enqueue()
 
     def subject(self, reference: str) -> Subject:
-        served = self.versions.get(reference)
+        route = self.versions.route(reference)
+        served, threshold = route.served, route.routing.threshold
         with self.database.reading() as session:
             record = models.get_version(session, served.model, str(served.version))
             details = VersionDetails.model_validate(record.details)
-        return Subject(served, details, Evidence.load(self.store.get(record.evidence_blob)))
+        threshold = served.artifact.threshold if threshold is None else threshold
+        return Subject(served, details, partial(self.store.get, record.evidence_blob), threshold)
+
+    def reclaim(self, **names: Any) -> None:
+        """After a deletion, free the blobs that nothing uses, and the log of a model or version."""
+        # The deletion stands. What cannot be freed now, a worker's sweep frees later.
+        with suppress(Unavailable):
+            if names:
+                self.versions.refresh()
+                with self.log.writing() as session:
+                    forget(session, **names)
+            sweep_blobs(self.database, self.store)

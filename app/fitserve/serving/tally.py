@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from multiprocessing.reduction import DupFd
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -22,8 +23,8 @@ ROWS, SECONDS, FIRST_BUCKET = range(3)
 _RECORD = np.dtype([("labels", "S120"), ("counts", "f8", FIRST_BUCKET + len(BOUNDS) + 1)])
 _PAGE_BYTES = 2**16
 
-# The model, the version and the answer's status.
-Labels = tuple[str, int | str, int]
+# The model, the version, and the answer's status or what became of rows, such as `log:dropped`.
+Labels = tuple[str, int | str, int | str]
 
 
 class Tally:
@@ -31,6 +32,7 @@ class Tally:
         self._descriptor = descriptor
         self._counts: dict[Labels, Any] = {}
         self._free: Iterator[Any] = iter(())
+        self._adding = Lock()
 
     @classmethod
     def create(cls, folder: Path) -> Self:
@@ -41,11 +43,15 @@ class Tally:
         return _inherit, (DupFd(self._descriptor),)
 
     def count(self, labels: Labels, rows: int, seconds: float) -> None:
-        """Only one thread of a process may call this."""
+        """Count a request. Only one thread at a time may count under the same labels."""
         counts = self._counts.get(labels) or self._add(labels)
         counts[ROWS] += rows
         counts[SECONDS] += seconds
         counts[FIRST_BUCKET + bisect_left(BOUNDS, seconds)] += 1
+
+    def add(self, labels: Labels, rows: int) -> None:
+        """Count rows that are no request of their own."""
+        (self._counts.get(labels) or self._add(labels))[ROWS] += rows
 
     def totals(self) -> dict[tuple[str, ...], Any]:
         """Return the counts of all processes, by their labels."""
@@ -59,15 +65,14 @@ class Tally:
         return totals
 
     def _add(self, labels: Labels) -> Any:
-        try:
-            record = next(self._free)
-        except StopIteration:
-            try:
-                self._free = self._append_page()
-            except OSError:
-                # On a full disk, predictions go on uncounted.
-                return [0.0] * _RECORD["counts"].shape[0]
-            record = next(self._free)
+        with self._adding:
+            if (record := next(self._free, None)) is None:
+                try:
+                    self._free = self._append_page()
+                except OSError:
+                    # On a full disk, predictions go on uncounted.
+                    return [0.0] * _RECORD["counts"].shape[0]
+                record = next(self._free)
         record["labels"] = " ".join(map(str, labels))
         self._counts[labels] = record["counts"].data
         return self._counts[labels]

@@ -57,9 +57,9 @@ def read_plain(body: bytes, settings: Settings, reader: Reader) -> Rows | None:
         if frame is None or not 0 < 2 * frame.height * frame.width <= settings.max_body_bytes:
             return None
         if reader.is_numeric and all(dtype.is_numeric() for dtype in set(frame.dtypes)):
-            return reader.from_matrix(frame.to_numpy(order="c"))
+            return reader.from_matrix(frame.to_numpy(order="c"), reader.own_header)
         if frame.height <= _FEW_ROWS and len(body) <= _FEW_BYTES:
-            return reader.from_rows(list(map(list, frame.rows())))
+            return reader.from_rows(list(map(list, frame.rows())), reader.own_header)
         return read_rows(dict(zip(reader.names, frame, strict=True)), reader.columns)
     except (FitserveError, OSError, ValueError, csv.Error, pl.exceptions.PolarsError):
         return None

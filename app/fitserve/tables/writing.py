@@ -16,10 +16,14 @@ Download = Literal["csv", "parquet"]
 def write_dataset(facts: TableFacts, settings: Settings, form: Download, target: Path) -> None:
     with StoredTable(facts, Store(settings), settings).open_typed() as table:
         frame = table.frame.select(pl.col(key).alias(name) for name, key in table.keys.items())
-        if form == "csv":
-            for_spreadsheets(frame).sink_csv(target, datetime_format="%FT%T%.f")
-        else:
-            frame.sink_parquet(target, compression="snappy")
+        write_frame(frame, form, target)
+
+
+def write_frame(frame: pl.LazyFrame, form: Download, target: Path) -> None:
+    if form == "csv":
+        for_spreadsheets(frame).sink_csv(target, datetime_format="%FT%T%.f")
+    else:
+        frame.sink_parquet(target, compression="snappy")
 
 
 def for_spreadsheets(frame: pl.LazyFrame) -> pl.LazyFrame:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fitserve.schemas.training import Verdict
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -10,3 +12,4 @@ class Trained:
     evidence: bytes
     details: dict[str, Any]
     report: dict[str, Any] | None
+    verdict: Verdict | None = None

@@ -107,6 +107,9 @@ class Roles:
                 f"No column is left to predict from ({reasons or 'the table has no other'}). "
                 "Name the ones to use in `features`."
             )
+        if request.keep_order:
+            places = {name: place for place, name in enumerate(request.features or ())}
+            features.sort(key=lambda feature: places[feature.name])
         return features, excluded
 
     def _why_useless(self, column: ColumnProfile) -> str | None:

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass, field
+from zlib import crc32
 
 import numpy as np
 import polars as pl
@@ -44,7 +45,11 @@ class Rows:
     Y: Array
     """(n_rows, n_targets): numbers or class indices, and NaN where a row has no target."""
     weight: Array
+    numbers: Array
+    """Each row's index in the dataset."""
     groups: Array | None = None
+    group_keys: Array | None = None
+    """A number for each row's group, which is the same in any dataset."""
     times: Array | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -153,7 +158,11 @@ class DatasetRows:
 
         validation = request.validation
         if validation.group:
-            groups = self._read([self._learn(validation.group)])[:, 0]
+            groups = self._read([column := self._learn(validation.group)])[:, 0]
+            rows.group_keys = groups
+            if isinstance(column, Category):
+                keys = np.array([*(crc32(level.encode()) for level in column.levels), np.nan])
+                rows.group_keys = keys[np.nan_to_num(groups, nan=-1).astype(np.int64)]
             # A row with no group is a group of its own.
             rows.groups = np.unique(groups, return_inverse=True, equal_nan=False)[1]
         if validation.time:
@@ -174,7 +183,11 @@ class DatasetRows:
         weight = self._read([layout.weight])[:, 0] if layout.weight else np.ones(len(self._kept))
         warnings = list(dict.fromkeys(self._warnings))
         return Rows(
-            self._read(layout.inputs), self._read(layout.targets), weight, warnings=warnings
+            self._read(layout.inputs),
+            self._read(layout.targets),
+            weight,
+            self._kept,
+            warnings=warnings,
         )
 
     def _drop_unusable(self, layout: Layout) -> None:

@@ -28,6 +28,8 @@ from fitserve.tables.stored import StoredTable
 from fitserve.training.feasibility import DEFAULT_LANDMARKS, EXACT_KERNEL_ROWS, check_size
 from fitserve.training.outcome import Trained
 from fitserve.training.plan import Plan, check_validation_dataset, find_reference, make_plan
+from fitserve.training.profiling import make_profile
+from fitserve.training.rival import Rival, judge
 from fitserve.training.rows import DatasetRows, Layout
 from fitserve.training.samples import to_sample
 from fitserve.training.search.forks import Forks
@@ -55,6 +57,7 @@ def train(
     report_progress: Callable[[float], None] = lambda _: None,
     announce: Callable[[dict[str, Any]], None] = lambda _: None,
     sharing: Sharing | None = None,
+    rival: Rival | None = None,
 ) -> Trained:
     started = monotonic()
     plan = make_plan(request, table.facts)
@@ -81,6 +84,9 @@ def train(
     evidence = Evidence(
         np.sort(hash_rows(rows.X, rows.Y[:, 0])[has_target]),
         {place: one.held_out for place, one in enumerate(targets) if one.held_out},
+        np.sort(hash_rows(rows.X, np.zeros(len(rows.X)))[has_target]),
+        np.zeros(0) if rows.group_keys is None else np.unique(rows.group_keys),
+        np.zeros(0) if rows.times is None else rows.times.max(keepdims=True),
     )
     reports = {one.target.column.name: one.report for one in targets if one.report}
     report = join_reports(reports) if len(reports) == count else None
@@ -101,17 +107,22 @@ def train(
         typical_row(layout.inputs, rows.X),
         piece_background(first.sample, first.member, request.seed),
     )
+    frequencies = rows.weight if layout.weight and not plan.has_precision_weights else None
+    held_out = [one.validated.scored for one in targets if one.validated] if report else []
+    artifact.profile = make_profile(artifact, rows, frequencies, held_out)
     content = dump_artifact(artifact)
     for one, stored in zip(targets, load_artifact(content).targets, strict=True):
         X = one.fitted.sample.X
         one.fitted.verify_stored(stored, X[spread_rows(np.arange(len(X)), _ROWS_VERIFIED)])
 
     details = _describe(plan, artifact, targets, report, table.facts.id, len(rows.X), warnings)
+    fields, source = details.model_dump(mode="json"), (validation_table or table, other or rows)
     return Trained(
         content,
         evidence.dump(),
-        details.model_dump(mode="json"),
+        fields,
         report.model_dump(mode="json") if report else None,
+        judge(rival, request, fields, targets, *source) if rival else None,
     )
 
 

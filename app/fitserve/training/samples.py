@@ -32,6 +32,7 @@ def to_sample(plan: Plan, layout: Layout, place: int, rows: Rows) -> Sample:
         offset=rows.X[:, len(layout.features)].copy() if layout.offset else None,
         groups=rows.groups,
         times=rows.times,
+        places=np.arange(len(y)),
     )
     is_gap = np.isnan(y)
     if is_gap.all():

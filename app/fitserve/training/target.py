@@ -13,6 +13,7 @@ from fitserve.schemas.algorithms import ALGORITHMS, AUTO
 from fitserve.schemas.models import Entry
 from fitserve.schemas.reports import AnyReport
 from fitserve.schemas.training import Decision
+from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Target
 from fitserve.training.feasibility import check_range
 from fitserve.training.fitting import Fitted
@@ -30,6 +31,14 @@ _MOST_ROWS_KEPT = 2000
 _MOST_CLASSES_KEPT = 100
 
 
+@dataclass(frozen=True)
+class Validated:
+    scored: Scored
+    places: Array
+    """Where each held-out row is among the rows that count."""
+    distribution: Distribution | None
+
+
 @dataclass
 class TrainedTarget:
     target: Target
@@ -39,6 +48,7 @@ class TrainedTarget:
     report: AnyReport | None = None
     held_out: Scored | None = None
     """The predictions worth keeping beside the artifact."""
+    validated: Validated | None = None
 
 
 def train_target(
@@ -84,7 +94,10 @@ def train_target(
         return trained
 
     scored = to_scored(plan, layout, held_out.sample, held_out.predict(), fitted.member.link)
-    report = trained.report = _report(plan, layout, trained, held_out, scored)
+    distribution = Distribution.of(plan.params.model_dump() | fitted.params)
+    assert held_out.sample.places is not None
+    trained.validated = Validated(scored, held_out.sample.places, distribution)
+    report = trained.report = _report(plan, layout, trained, held_out, trained.validated)
     notes = warn_if_near_perfect(report) + _warn_of_rare_classes(sample) + _warn_if_useless(report)
     if None in report.headline().values():
         undefined = quote_all(name for name, value in report.headline().items() if value is None)
@@ -128,12 +141,12 @@ def _fit(
 
 @np.errstate(all="ignore")
 def _report(
-    plan: Plan, layout: Layout, trained: TrainedTarget, held_out: HeldOut, scored: Scored
+    plan: Plan, layout: Layout, trained: TrainedTarget, held_out: HeldOut, validated: Validated
 ) -> AnyReport:
     fitted, model = trained.fitted, trained.target
     # After a search, what follows must fit in the time that it left.
     effort = 0.1 if trained.leaderboard else 1.0
-    distribution = Distribution.of(plan.params.model_dump() | fitted.params)
+    scored, distribution = validated.scored, validated.distribution
     report = scored.report(layout.classes, plan.request, distribution)
     report.validation = held_out.summary
     report.importance = permutation_importance(held_out, plan.request.seed, effort)

@@ -10,15 +10,19 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
-from fitserve.errors import Unavailable
+from fitserve.errors import NotFound, Unavailable
+from fitserve.evaluation.evidence import Evidence
 from fitserve.registry.database import Database
 from fitserve.registry.jobs import Attempt
+from fitserve.registry.models import LIVE, get_version
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.schemas.training import TrainRequest
+from fitserve.scoring.archive import load_artifact
 from fitserve.settings import Settings
 from fitserve.storage import Store
 from fitserve.tables.stored import StoredTable, TableFacts
 from fitserve.training.outcome import Trained
+from fitserve.training.rival import Rival
 from fitserve.training.run import assist, train
 from fitserve.training.search.sharing import Sharing
 
@@ -39,7 +43,17 @@ def fit(
     report: Callable[..., None],
 ) -> Trained:
     (table, *other), sharing = _set_up(settings, tables, attempt)
-    return train(request, table, other[0] if other else None, report, partial(report, 0.0), sharing)
+    rival = _load_live(request.name, sharing) if request.promote == "if_better" else None
+    second = other[0] if other else None
+    return train(request, table, second, report, partial(report, 0.0), sharing, rival)
+
+
+def _load_live(model: str, sharing: Sharing) -> Rival | None:
+    with suppress(NotFound), sharing.database.reading() as session:
+        live = get_version(session, model, LIVE)
+        artifact, evidence = map(sharing.store.get, (live.artifact_blob, live.evidence_blob))
+        return Rival(live.version, live.details, load_artifact(artifact), Evidence.load(evidence))
+    return None
 
 
 def help_search(

@@ -11,10 +11,12 @@ from fitserve.errors import FitFailed, FitserveError, Unavailable
 from fitserve.logs import log, log_fault
 from fitserve.processes import Crash, OutOfMemory, OutOfTime, Supervisor, call_by_name
 from fitserve.registry import datasets, jobs, models, vacancies
-from fitserve.registry.blobs import put_blobs
+from fitserve.registry.blobs import storing
 from fitserve.registry.database import Database
 from fitserve.registry.jobs import Attempt
+from fitserve.registry.publishing import publish_version
 from fitserve.registry.records import VersionRecord
+from fitserve.schemas.keys import ADMIN
 from fitserve.schemas.predictions import BatchRequest
 from fitserve.schemas.training import TrainRequest
 from fitserve.settings import MIB, Settings
@@ -142,25 +144,22 @@ class JobRunner:
             if job.kind == "batch":
                 version = models.get_version(session, job.model, str(job.version))
                 fields = {k: v for k, v in job.request.items() if k in BatchRequest.model_fields}
-                facts = datasets.get_facts(session, job.dataset)
+                facts = datasets.get_facts(session, job.dataset, ADMIN)
                 return job.kind, (version.artifact_blob, BatchRequest(**fields), facts)
             request = TrainRequest.model_validate(job.request)
             names = filter(None, (request.dataset, request.validation.dataset))
-            return job.kind, (request, [datasets.get_facts(session, name) for name in names])
+            return job.kind, (request, [datasets.get_facts(session, name, ADMIN) for name in names])
 
     def _store_result(self, attempt: Attempt, result: Upload) -> None:
-        put_blobs(self.database, self.store, result.blobs)
-        with self.database.writing() as session:
+        with storing(self.database, self.store, result.blobs), self.database.writing() as session:
             if job := jobs.held_job(session, attempt):
-                job.result = datasets.add_dataset(session, result.facts).id
+                job.result = datasets.add_dataset(session, result.facts, job.key).id
                 jobs.finish_job(job, result.facts.warnings)
                 log.info("job succeeded", job=job.id, result=job.result)
 
     def _publish(self, attempt: Attempt, trained: Trained) -> None:
         artifact, evidence = digest_of(trained.artifact), digest_of(trained.evidence)
-        put_blobs(
-            self.database, self.store, {artifact: trained.artifact, evidence: trained.evidence}
-        )
+        blobs = {artifact: trained.artifact, evidence: trained.evidence}
         version = VersionRecord(
             **{name: trained.details[name] for name in ("task", "algorithm", "metrics")},
             artifact_blob=artifact,
@@ -168,9 +167,9 @@ class JobRunner:
             details=trained.details,
             report=trained.report,
         )
-        with self.database.writing() as session:
+        with storing(self.database, self.store, blobs), self.database.writing() as session:
             if job := jobs.held_job(session, attempt):
-                models.publish_version(session, job, version)
+                publish_version(session, job, version, trained.verdict)
                 log.info("job succeeded", job=job.id, model=job.model, version=job.version)
 
     def _fail(self, attempt: Attempt, error: FitserveError) -> None:

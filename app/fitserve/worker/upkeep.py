@@ -13,6 +13,7 @@ from fitserve.logs import log, log_fault
 from fitserve.registry import jobs
 from fitserve.registry.blobs import GRACE, sweep_blobs
 from fitserve.registry.database import Database, upsert
+from fitserve.registry.log import sweep_log
 from fitserve.registry.records import JobRecord, WorkerRecord, now
 from fitserve.registry.vacancies import clear_vacancies
 from fitserve.settings import Settings
@@ -27,6 +28,7 @@ class Upkeep:
         self, worker_id: str, settings: Settings, database: Database, store: Store
     ) -> None:
         self._id, self._settings, self._database, self._store = worker_id, settings, database, store
+        self._log = Database(settings, for_log=True)
         self._timeout = timedelta(seconds=settings.worker_timeout_seconds)
 
     def beat(self) -> None:
@@ -88,6 +90,7 @@ class Upkeep:
         sweep_blobs(self._database, self._store)
         with self._database.writing() as session:
             clear_vacancies(session)
+        sweep_log(self._database, self._log)
         cutoff = now() - GRACE
         old = DBOS.list_workflows(
             completed_before=cutoff.isoformat(), limit=1000, load_input=False, load_output=False

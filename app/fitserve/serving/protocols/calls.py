@@ -4,27 +4,34 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import time
 from typing import Any
 from urllib.parse import parse_qsl
 
 import orjson
 
-from fitserve.errors import MalformedBody, TooLarge, quote
+from fitserve.errors import InvalidRequest, MalformedBody, TooLarge, quote
 from fitserve.schemas.base import validate
-from fitserve.schemas.predictions import PredictOptions, ScoreOptions
-from fitserve.scoring.reader import Rows
+from fitserve.schemas.keys import Caller
+from fitserve.schemas.predictions import PredictOptions
+from fitserve.schemas.watching import LONGEST_ID
+from fitserve.scoring.reader import Reader, Rows
+from fitserve.scoring.spelling import spell
 from fitserve.serving.answers import Answer, row_cost, row_size
-from fitserve.serving.versions import Served
+from fitserve.serving.versions import ROUTING_KEY, Identity, Served
+from fitserve.serving.watching.notebook import Keeping
 from fitserve.settings import MIB, Settings
 
 # The event loop takes what is over in a moment. A thread takes what mostly frees the GIL, which
-# the JSON library does not. A helper process takes the rest.
-LOOP, THREAD, HELPER = range(3)
+# the JSON library does not. A helper process takes the rest. A shadow has its own, and no options.
+LOOP, THREAD, HELPER, SHADOW = range(4)
 MOST_LOOP_BYTES, _MOST_THREAD_BYTES = 32 * 1024, MIB
 # Of plain numbers, which are quicker to parse.
 MOST_LOOP_NUMBER_BYTES, _MOST_THREAD_NUMBER_BYTES = MIB // 2, 2 * MIB
 _MOST_LOOP_COST, _MOST_THREAD_COST = 2e6, 1e10
 _MOST_LOOP_NUMBERS, _MOST_THREAD_NUMBERS = 10_000, 100_000
+# Keeping a raw value takes as long as parsing so many bytes.
+_BYTES_FOR_AN_INPUT = 100
 
 JSON = b"application/json"
 DEFAULTS = PredictOptions()
@@ -52,6 +59,13 @@ class Call:
     query: bytes
     body: bytes
     lane: int
+    threshold: float | None = None
+    """That of the alias which was asked."""
+    shadows: tuple[Identity, ...] = ()
+    caller: Caller | None = None
+    answered: Answer | None = None
+    keeping: Keeping | None = None
+    _ids: Any = None
 
     def need(self, lane: int) -> None:
         if lane > self.lane:
@@ -64,7 +78,24 @@ class Call:
             self.need(THREAD if size <= most else HELPER)
 
     def asked(self) -> dict[str, Any]:
-        return dict(parse_qsl(self.query.decode("latin-1"))) if self.query else {}
+        """Return the query's options."""
+        if not self.query:
+            return {}
+        pairs = parse_qsl(self.query.decode("latin-1"))
+        asked: dict[str, Any] = {name: value for name, value in pairs if name != ROUTING_KEY}
+        if len(ids := [value for name, value in pairs if name == "ids"]) > 1:
+            asked["ids"] = ids
+        return asked
+
+    def read_options(self, given: dict[str, Any]) -> PredictOptions:
+        # Most requests with ids have no other option, and are spared the schema.
+        self._ids = given.pop("ids", None)
+        return validate(PredictOptions, given) if given else DEFAULTS
+
+    def pick_options(self, parameters: dict[str, Any]) -> PredictOptions:
+        """Read those that other servers' protocols have room for. They ignore the unknown."""
+        names = ("threshold", "strict", "ids", "keep_inputs")
+        return self.read_options({name: parameters[name] for name in names if name in parameters})
 
     def content(self) -> bytes:
         """Return the body, out of any `Content-Encoding`."""
@@ -88,15 +119,23 @@ class Call:
             raise MalformedBody(f"The body is not one whole {coding.decode()} stream.")
         return content
 
-    def answer(self, rows: Rows, options: ScoreOptions, *, as_json: bool = True) -> Answer:
+    def answer(self, rows: Rows, options: PredictOptions, *, as_json: bool = True) -> Answer:
         artifact, count = self.served.artifact, len(rows.X)
+        options = DEFAULTS if self.lane == SHADOW else options
         if count > 1 or options is not DEFAULTS or artifact.cost > _MOST_LOOP_COST:
             cost, numbers = count * row_cost(artifact, options), count * row_size(artifact, options)
             if cost > _MOST_THREAD_COST or (as_json and numbers > _MOST_THREAD_NUMBERS):
                 self.need(HELPER)
             if cost > _MOST_LOOP_COST or numbers > _MOST_LOOP_NUMBERS:
                 self.need(THREAD)
-        return Answer(artifact, rows, options)
+        if self._ids is not None or options.keep_inputs:
+            ids, inputs = _read_ids(self._ids, count), None
+            if options.keep_inputs:
+                self.need_to_parse(_BYTES_FOR_AN_INPUT * rows.X.size)
+                inputs = _spell_inputs(artifact.reader, rows)
+            self.keeping = Keeping(ids, inputs, time(), self.lane == SHADOW)
+        self.answered = Answer(artifact, rows, options, self.threshold, is_kept=bool(self.keeping))
+        return self.answered
 
     def parse_json(self, text: bytes, *, takes_nan: bool = False) -> Any:
         """With `takes_nan`, a bare NaN is a gap, as Python's clients mean it."""
@@ -106,10 +145,34 @@ class Call:
         return parse_json(text)
 
 
-def pick_options(parameters: dict[str, Any]) -> PredictOptions:
-    """Return the options that other servers' protocols have room for. They ignore the unknown."""
-    given = {name: parameters[name] for name in ("threshold", "strict") if name in parameters}
-    return validate(PredictOptions, given) if given else DEFAULTS
+def _read_ids(ids: Any, count: int) -> list[str]:
+    if ids is None:
+        raise InvalidRequest("`keep_inputs` has no effect without `ids`.")
+    if type(ids) is str:
+        ids = ids.split(",") if count > 1 else [ids]
+    if type(ids) is not list or len(ids) != count:
+        raise InvalidRequest(f"`ids` must be a list with one id for each of the {count:,} rows.")
+    texts: list[str] = []
+    for one in ids:
+        if type(one) is not int and not (type(one) is str and 0 < len(one) <= LONGEST_ID):
+            raise InvalidRequest(
+                f"Row {len(texts) + 1} of `ids` is {quote(one)}. An id is a whole number, or text "
+                f"of 1 to {LONGEST_ID} characters."
+            )
+        texts.append(str(one))
+    return texts
+
+
+def _spell_inputs(reader: Reader, rows: Rows) -> list[str]:
+    places = {name: span.start for name, span in reader.spans.items()}
+
+    def text(row: int, place: int) -> str | None:
+        return None if (value := rows.raw(row, place)) is None else spell(value)
+
+    return [
+        orjson.dumps({name: text(row, place) for name, place in places.items()}).decode()
+        for row in range(len(rows.X))
+    ]
 
 
 def parse_json(body: bytes) -> Any:

@@ -10,7 +10,7 @@ from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import Number
 from fitserve.scoring.reader import Reader, Rows
 from fitserve.serving.protocols.bodies import parse_with_numbers
-from fitserve.serving.protocols.calls import JSON, Call, Reply, dump_json, pick_options
+from fitserve.serving.protocols.calls import JSON, Call, Reply, dump_json
 from fitserve.serving.protocols.tensors import Tensor, pack, parameters_of, read_tensors
 
 _HEADER_LENGTH = b"inference-header-content-length"
@@ -52,7 +52,7 @@ def infer(call: Call) -> Reply:
     rows, parameters = _read(artifact.reader, tensors), parameters_of(request)
     outputs = _choose_outputs(artifact, request, parameters)
     as_json = not all(is_binary for _, is_binary in outputs)
-    answer = call.answer(rows, pick_options(call.asked() | parameters), as_json=as_json)
+    answer = call.answer(rows, call.pick_options(call.asked() | parameters), as_json=as_json)
 
     blocks = []
     for output, is_binary in outputs:
@@ -76,7 +76,7 @@ def infer(call: Call) -> Reply:
 
 
 def _read(reader: Reader, tensors: dict[str, Tensor]) -> Rows:
-    width = len(reader.names)
+    width = len(reader.order)
     (name, (shape, values)), *others = tensors.items()
     if not others and (width == 1 or name not in reader.spans):
         if shape[-1:] != [width] and (width > 1 or len(shape) == 2):

@@ -7,7 +7,7 @@ import numpy as np
 from fitserve.errors import InvalidRequest, quote, quote_all
 from fitserve.scoring.reader import Reader, Rows
 from fitserve.serving.protocols.bodies import parse_with_numbers, read_table
-from fitserve.serving.protocols.calls import Call, Reply, dump_json, pick_options
+from fitserve.serving.protocols.calls import Call, Reply, dump_json
 
 _PAYLOADS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 _NUMBERS = ("/dataframe_split/data", "/instances", "/inputs")
@@ -33,7 +33,7 @@ def invoke(call: Call) -> Reply:
             f"`predict_method` is {quote(method)}. It may be `predict`, or for a version with "
             "classes `predict_proba`."
         )
-    answer = call.answer(rows, pick_options(params))
+    answer = call.answer(rows, call.pick_options(params))
     if method == "predict":
         fields = {"predictions": answer.values()}
     else:
@@ -57,7 +57,7 @@ def _read(reader: Reader, kind: str, payload: Any) -> Rows:
 
     if not (isinstance(payload, list | np.ndarray) and len(payload)):
         raise InvalidRequest(f"`{kind}` must hold a list of at least one row.")
-    width = len(reader.names if header is None else header)
+    width = len(reader.order if header is None else header)
     if isinstance(payload, np.ndarray):
         if payload.ndim == 1:
             payload = payload[:, None] if width == 1 else payload[None]
@@ -76,4 +76,4 @@ def _header(columns: Any, reader: Reader) -> list[str] | None:
     names = list(map(str, columns))
     # A frame that was made from an array has its columns' places for names.
     is_unnamed = columns == list(range(len(columns))) and not reader.spans.keys() <= set(names)
-    return None if is_unnamed or names == reader.names else names
+    return None if is_unnamed or names == reader.order else names

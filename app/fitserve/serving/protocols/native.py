@@ -9,13 +9,12 @@ import numpy as np
 import polars as pl
 
 from fitserve.errors import InvalidRequest
-from fitserve.schemas.base import validate
 from fitserve.schemas.predictions import PredictOptions
 from fitserve.scoring.reader import Rows
 from fitserve.serving.answers import Answer
 from fitserve.serving.layouts import as_document, as_table
 from fitserve.serving.protocols.bodies import parse_with_numbers, read_table
-from fitserve.serving.protocols.calls import DEFAULTS, JSON, THREAD, Call, Reply, dump_json
+from fitserve.serving.protocols.calls import JSON, THREAD, Call, Reply, dump_json
 from fitserve.tables.writing import for_spreadsheets
 
 CSV, ARROW = b"text/csv", b"application/vnd.apache.arrow.stream"
@@ -30,7 +29,7 @@ def predict(call: Call) -> Reply:
     content_type = call.headers.get(b"content-type", b"")
     if content_type != JSON and _is_table(content_type.lower(), content):
         rows = read_table(call, content, asked)
-        options = validate(PredictOptions, asked) if asked else DEFAULTS
+        options = call.read_options(asked)
     else:
         rows, options = _read_json(call, content, asked)
     if form is JSON:
@@ -65,7 +64,7 @@ def _read_json(call: Call, content: bytes, asked: dict[str, Any]) -> tuple[Rows,
             'The body needs `rows`, a list of at least one row: {"rows": [{"feature": 1}]}. '
             "GET /predict/{model}/example gives a body that works."
         )
-    options = validate(PredictOptions, asked | document) if asked or document else DEFAULTS
+    options = call.read_options(asked | document if asked else document)
     reader = call.served.artifact.reader
     return (reader.from_matrix if is_matrix else reader.from_rows)(rows, options.columns), options
 
