@@ -23,13 +23,16 @@ def cannot_export(cause: str) -> InvalidRequest:
     return InvalidRequest(f"{cause} `format=fitserve` exports any version exactly.")
 
 
-def _operator(kind: str, *, is_reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+def _operator(kind: str) -> Callable[["Value", Any], "Value"]:
     def apply(value: "Value", other: Any) -> "Value":
-        # ONNX Runtime drops a lone factor that is 1 in float32. Doubling and halving are exact.
-        is_lone = not isinstance(other, Value) and np.size(other) == 1
-        if kind in ("Mul", "Div") and is_lone and not is_reflected and 0 < abs(other - 1) < 1e-6:
-            return apply(apply(value, other * 2), 0.5)
-        return value.graph.op(kind, *((other, value) if is_reflected else (value, other)))
+        # ONNX Runtime drops a step by a lone constant that would do nothing in float32, so such a
+        # step takes an exact way round.
+        if not isinstance(other, Value) and np.size(other) == 1:
+            if kind in ("Mul", "Div") and 0 < abs(other - 1) < 1e-6:
+                return apply(apply(value, other * 2), 0.5)
+            if kind in ("Add", "Sub") and 0 < abs(other) < 1e-37:
+                return ((other if kind == "Sub" else -other) - value).op("Neg")
+        return value.op(kind, other)
 
     return apply
 
@@ -43,15 +46,14 @@ class Value:
 
     # An array on the left then leaves the operation to this class.
     __array_ufunc__ = None
-    __add__, __sub__, __rsub__ = (
-        _operator("Add"),
-        _operator("Sub"),
-        _operator("Sub", is_reflected=True),
-    )
+    __add__, __sub__ = _operator("Add"), _operator("Sub")
     __mul__, __truediv__, __pow__ = _operator("Mul"), _operator("Div"), _operator("Pow")
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __and__, __or__, equals = _operator("And"), _operator("Or"), _operator("Equal")
+
+    def __rsub__(self, other: Any) -> "Value":
+        return self.graph.op("Sub", other, self)
 
     def __getitem__(self, places: Any) -> "Value":
         return self.op("Gather", places)

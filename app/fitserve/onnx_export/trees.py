@@ -8,13 +8,14 @@ from fitserve.scoring.features import UNKNOWN_CODE
 from fitserve.scoring.trees import LEAF, Trees
 
 _AT_MOST, _MEMBER = 0, 6
+# A row with unknown levels can be at thousands of nodes at once, so few are walked together.
+_BLOCK_ROWS = 64
 
 
 def score_trees(trees: Trees, Z: Value, *, has_levels: bool) -> Value:
     scores = _score_known(trees, Z)
     if has_levels:
-        has_unknown = Z.equals(UNKNOWN_CODE).row_any()
-        scores = has_unknown.choose(_score_unknown(trees, Z, has_unknown), scores)
+        scores = _rescore_unknown(trees, Z, scores)
     return scores + trees.bias
 
 
@@ -32,7 +33,7 @@ def _score_known(trees: Trees, Z: Value) -> Value:
         tree_of[left] = tree_of[left + 1] = tree_of[level]
         level = np.concatenate([left, left + 1])
     leaves = _ensemble(trees, Z, tree_of, np.arange(float(len(counts))), len(trees.roots))
-    rows, _, shares = _start(trees, _row_numbers(Z))
+    rows, _, shares = _start(trees, Z)
     sums = _add_leaves(trees, _no_sums(trees, Z), rows, leaves.flatten().to(INT64), shares)
     return sums.op("Reshape", [-1, trees.width])
 
@@ -91,8 +92,21 @@ def _members(trees: Trees, splits: Array) -> Array:
     return np.insert(codes[goes_left].astype(np.float64), goes_left.cumsum()[ends - 1], np.nan)
 
 
-def _score_unknown(trees: Trees, Z: Value, has_unknown: Value) -> Value:
-    """Walk the marked rows down all trees, a depth at a time, in shares of a row."""
+def _rescore_unknown(trees: Trees, Z: Value, scores: Value) -> Value:
+    """Replace the scores of the rows that have an unknown level."""
+
+    def step(sums: Value, rows: Value) -> list[Value]:
+        block = rows.op("Slice", [0], [_BLOCK_ROWS])
+        places = block.op("Unsqueeze", [1]) * trees.width + np.arange(trees.width)
+        sums = sums.op("ScatterElements", places.flatten(), _walk(trees, Z[block]))
+        return [sums, rows.op("Slice", [_BLOCK_ROWS], rows.op("Shape"))]
+
+    (rows,) = _keep(Z.equals(UNKNOWN_CODE).row_any().flatten(), _row_numbers(Z))
+    return Z.graph.drain(step, scores.flatten(), (rows, INT64)).op("Reshape", [-1, trees.width])
+
+
+def _walk(trees: Trees, Z: Value) -> Value:
+    """Take shares of rows down all trees, a depth at a time, and return the flattened sums."""
     graph, cells, width = Z.graph, Z.flatten(), len(trees.splits_by_set)
     feature, left = graph.constant(trees.feature), graph.constant(trees.left)
     cover = graph.constant(trees.cover)
@@ -114,9 +128,8 @@ def _score_unknown(trees: Trees, Z: Value, has_unknown: Value) -> Value:
         )
         return [sums, *_keep(shares > 0.0, rows, nodes, shares)]
 
-    rows, nodes, shares = _start(trees, *_keep(has_unknown.flatten(), _row_numbers(Z)))
-    sums = graph.drain(step, _no_sums(trees, Z), (rows, INT64), (nodes, INT64), (shares, DOUBLE))
-    return sums.op("Reshape", [-1, trees.width])
+    rows, nodes, shares = _start(trees, Z)
+    return graph.drain(step, _no_sums(trees, Z), (rows, INT64), (nodes, INT64), (shares, DOUBLE))
 
 
 def _goes_left(trees: Trees, nodes: Value, value: Value) -> Value:
@@ -149,12 +162,12 @@ def _add_leaves(trees: Trees, sums: Value, rows: Value, leaves: Value, shares: V
     return graph.drain(step, sums, *zip(pending, (INT64, INT64, INT64, DOUBLE), strict=True))
 
 
-def _start(trees: Trees, rows: Value) -> list[Value]:
+def _start(trees: Trees, Z: Value) -> list[Value]:
     """Return a row, a root and a share of 1 for each pair of a row and a tree."""
-    rows = rows.op("Unsqueeze", [1])
+    rows = _row_numbers(Z).op("Unsqueeze", [1])
     shape = rows.op("Shape") * [1, len(trees.roots)]
     parts = rows, trees.roots.astype(np.int64), 1.0
-    return [rows.graph.op("Expand", part, shape).flatten() for part in parts]
+    return [Z.graph.op("Expand", part, shape).flatten() for part in parts]
 
 
 def _row_numbers(Z: Value) -> Value:
