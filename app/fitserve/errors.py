@@ -96,6 +96,13 @@ def counting_from(first_row: int) -> Iterator[None]:
         raise
 
 
+class InvalidModelFile(FitserveError):
+    """The file is not an exported version, is damaged, or is of a newer format."""
+
+    code = "invalid_model_file"
+    status = 422
+
+
 class FitFailed(FitserveError):
     """The fit found no usable model, or ran out of time or memory."""
 

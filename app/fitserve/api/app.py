@@ -25,6 +25,7 @@ from fitserve.api import (
     ops,
     predict,
     protocols,
+    transfer,
     watching,
 )
 from fitserve.api.access import authorize
@@ -86,8 +87,8 @@ def create_app(tally: Tally, limits: RateLimits) -> Gate:
     )
     app.state.service, app.state.predictor = service, predictor
     app.state.gauges = Gauges(service)
-    routers = datasets, jobs, predict, metrics, watching, models, aliases, keys, protocols
-    for module in (*routers, health, ops):
+    routers = datasets, jobs, predict, metrics, watching, models, aliases, transfer, keys
+    for module in (*routers, protocols, health, ops):
         app.include_router(module.router)
     handle_problems(app)
     complete_schema(app, PUBLIC_PATHS)

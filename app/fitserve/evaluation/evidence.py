@@ -1,5 +1,6 @@
 """What a version keeps beside its artifact: hashes of its rows, and its held-out predictions."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from io import BytesIO
 
@@ -74,20 +75,20 @@ class Evidence:
     @classmethod
     def load(cls, content: bytes) -> "Evidence":
         with np.load(BytesIO(content), allow_pickle=False) as arrays:
-            held_out = {
-                int(target): Scored(
-                    arrays[f"{target}.actual"],
-                    arrays[f"{target}.predicted"],
-                    Weighting(arrays[f"{target}.weights"], arrays.get(f"{target}.clusters")),
-                    arrays.get(f"{target}.exposure"),
-                )
-                for target in {name.partition(".")[0] for name in arrays} - {*_ARRAYS}
-            }
-            return cls(held_out=held_out, **{name: arrays[name] for name in _ARRAYS})
+            return cls.from_arrays(arrays)
 
-
-def _count_in(known: Array, hashes: Array) -> Array:
-    return np.searchsorted(known, hashes, side="right") - np.searchsorted(known, hashes)
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Evidence":
+        held_out = {
+            int(target): Scored(
+                arrays[f"{target}.actual"],
+                arrays[f"{target}.predicted"],
+                Weighting(arrays[f"{target}.weights"], arrays.get(f"{target}.clusters")),
+                arrays.get(f"{target}.exposure"),
+            )
+            for target in {name.partition(".")[0] for name in arrays} - {*_ARRAYS}
+        }
+        return cls(held_out=held_out, **{name: arrays[name] for name in _ARRAYS})
 
 
 def hash_rows(X: Array, y: Array) -> Array:

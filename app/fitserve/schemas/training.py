@@ -186,7 +186,7 @@ class Verdict(Answer):
 
 class Job(Answer):
     id: str
-    kind: Literal["train", "batch"]
+    kind: Literal["train", "batch", "import"]
     status: JobStatus
     model: str
     version: int | None

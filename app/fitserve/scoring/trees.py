@@ -1,5 +1,6 @@
 """The tree scorer: exact in float64, with gaps, sets of levels and sparse vector leaves."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -53,10 +54,15 @@ class Trees(Part):
     @cached_property
     def depth(self) -> int:
         """The most splits on any path."""
-        level, depth = self.roots, 0
-        while len(left := self.left[level[self.feature[level] != LEAF]]):
-            level, depth = np.concatenate([left, left + 1]), depth + 1
-        return depth
+        return sum(1 for _ in self.levels()) - 1
+
+    def levels(self) -> Iterator[Array]:
+        """Yield the nodes at each depth, from the roots down."""
+        level = self.roots
+        while len(level):
+            yield level
+            left = self.left[level[self.feature[level] != LEAF]]
+            level = np.concatenate([left, left + 1])
 
     @property
     def score_of(self) -> Array:
