@@ -44,6 +44,7 @@ _MOST_TARGETS = 100
 _MOST_DEGREE = 20
 _MOST_BACKGROUND_ROWS = 64
 _MOST_TEXT_COLUMNS = MOST_WORDS + 2
+_MOST_TOKEN_SCORES = 64
 _LONGEST_DATE_STYLE = 100
 _LARGEST_VALUE = 1e100
 _TO_PROBABILITIES = ("logit", "probit", "cloglog", "identity")
@@ -243,7 +244,8 @@ def _tokens(part: Tokens, columns: list[Column]) -> None:
     need_order(part.keys, "keys")
     need_array(part.bias, "bias", None)
     need_array(part.values, "values", len(part.keys), len(part.bias))
-    need(part.values.size, "tokens have no keys or no scores")
+    need(len(part.keys), "tokens have no keys")
+    need(0 < len(part.bias) <= _MOST_TOKEN_SCORES, "tokens have no scores, or too many")
     need(part.floor is None or part.floor > 0, "tokens have a `floor` with no log")
 
 
@@ -276,6 +278,7 @@ def _indicators(block: Indicators, column: Category) -> None:
     need_array(block.shares, "shares", None)
     need_array(block.slots, "slots", len(column.levels) + 1, dtype="int64")
     need_range(block.slots, "slots", UNKNOWN_SLOT, block.width)
+    need(block.width <= len(block.slots), f"{quote(column.name)} has more columns than levels")
 
 
 @check.register

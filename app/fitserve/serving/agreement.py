@@ -13,6 +13,7 @@ import numpy as np
 from fitserve.evaluation.evidence import Evidence
 from fitserve.evaluation.figures import Weighting
 from fitserve.evaluation.labelled import Scored
+from fitserve.evaluation.plots.material import LARGEST_PLOTTED
 from fitserve.schemas.algorithms import CHOICES
 from fitserve.schemas.base import NAME_PATTERN
 from fitserve.schemas.models import Insight, VersionDetails
@@ -28,8 +29,7 @@ _TYPES = {
     Word: ("text",),
     Category: ("category", "boolean", "text"),
 }
-# Matplotlib overflows on an axis that nears the largest float, and is slow with many shapes.
-_LARGEST_PLOTTED = 1e300
+# Plots are drawn one at a time, and each line or bar takes its while.
 _MOST_SHAPES = 100
 _LARGEST_WEIGHT = 1e200
 
@@ -148,7 +148,7 @@ def _check_rows(scored: Scored, n_classes: int) -> Scored:
     else:
         # A fold's prediction may have overflowed, and plots leave such a row out.
         plotted = np.append(scored.actual, scored.predicted[np.isfinite(scored.predicted)])
-        need_range(plotted, "predicted", -_LARGEST_PLOTTED, _LARGEST_PLOTTED)
+        need_range(plotted, "predicted", -LARGEST_PLOTTED, LARGEST_PLOTTED)
     if scored.exposure is not None:
         need_array(scored.exposure, "exposure", n_rows)
     if clusters is not None:
@@ -164,4 +164,4 @@ def _need_same(name: str, stated: object, actual: object) -> None:
 
 
 def _need_plottable(name: str, values: Iterable[float | None]) -> None:
-    need(all(abs(value or 0) < _LARGEST_PLOTTED for value in values), f"`{name}` has a huge number")
+    need(all(abs(value or 0) < LARGEST_PLOTTED for value in values), f"`{name}` has a huge number")

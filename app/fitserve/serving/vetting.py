@@ -35,9 +35,9 @@ class Vetted:
 def vet_file(source: Path, max_columns: int) -> Vetted:
     """Write the checked artifact and evidence beside the file."""
     package = read_package(source.read_bytes())
-    if (width := len(package.details.features)) > max_columns:
+    if (width := len(package.artifact.features)) > max_columns:
         raise TooLarge(
-            f"The version has {width:,} features, over the limit of {max_columns:,}. "
+            f"The version reads {width:,} columns, over the limit of {max_columns:,}. "
             "Raise FITSERVE_MAX_COLUMNS."
         )
     try_artifact(package.artifact)

@@ -25,7 +25,7 @@ from fitserve.tables.styles import Styles
 Result = TypeVar("Result")
 
 _LIGHT_BYTES = MIB // 4
-HELPERS = Supervisor(preload=["fitserve.serving.helpers"])
+HELPERS = Supervisor(preload=["fitserve.serving.helpers", "fitserve.serving.vetting"])
 
 
 @dataclass(frozen=True)

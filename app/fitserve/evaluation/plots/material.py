@@ -12,6 +12,9 @@ from fitserve.scoring.artifact import Artifact
 
 Value = TypeVar("Value")
 
+# Matplotlib overflows on an axis that nears the largest float.
+LARGEST_PLOTTED = 1e300
+
 
 class NotApplicable(Exception):
     """The version lacks what a plot needs. The message says what that is."""
@@ -35,6 +38,9 @@ class Material:
     @property
     def target_name(self) -> str:
         return short(self.artifact.targets[self.target].column.name)
+
+    def predict(self, X: Array) -> Array:
+        return self.artifact.predict(X).clip(-LARGEST_PLOTTED, LARGEST_PLOTTED)
 
     def ranked_features(self) -> list[int]:
         """Return the places of the features, the most important first if that is known."""

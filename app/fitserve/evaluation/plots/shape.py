@@ -57,7 +57,7 @@ def effects(figure: Figure, material: Material) -> None:
         values = _values(column)
         rows = np.repeat(background[None], len(values), axis=0)
         rows[:, :, place] = values[:, None]
-        answers = artifact.predict(rows.reshape(-1, rows.shape[2]))[:, outputs]
+        answers = material.predict(rows.reshape(-1, rows.shape[2]))[:, outputs]
         means = answers.reshape(len(values), len(background), -1).mean(axis=1)
         axes = figure.add_subplot(down, across, panel, xlabel=short(column.name))
         lines = axes.plot(values, means, "o" if isinstance(column, Category) else "-")
@@ -149,7 +149,7 @@ def tree(figure: Figure, material: Material) -> None:
 
 
 def _decide(material: Material, rows: Array) -> Array:
-    answers = material.artifact.predict(rows)
+    answers = material.predict(rows)
     if material.artifact.classes:
         return choose_classes(answers, material.artifact.threshold)
     return answers[:, material.target]
