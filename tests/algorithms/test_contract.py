@@ -7,6 +7,9 @@ from pytest import approx
 from sklearn.metrics import log_loss, r2_score
 
 from fitserve.schemas.algorithms import ALGORITHMS
+from fitserve.scoring import load
+from fitserve.serving.package import read_package
+from fitserve.serving.vetting import try_artifact
 from tests.support.data import FEATURES, customers
 from tests.support.server import UNVALIDATED
 
@@ -90,6 +93,14 @@ def test_a_row_has_one_answer_in_every_form(version):
     ]
     for form in forms:
         assert form == approx(together[: len(form)], rel=1e-9)
+
+
+def test_its_file_passes_the_checks_and_predicts_alike(version):
+    content, rows = version.export(), NEW.head(100)
+
+    try_artifact(read_package(content).artifact)
+
+    assert load(content).predict(rows).predictions == approx(version.predict(rows)["predictions"])
 
 
 def test_an_unseen_level_is_a_typical_row(version):

@@ -85,6 +85,9 @@ def test_every_example_works(example):
         shown_bodies = {
             kind: shown(content) for kind, content in bodies.items() if "examples" in content
         }
+        if path.endswith("/import"):
+            exported = example.http.get("/models/iris/versions/1/export").content
+            shown_bodies = {"application/octet-stream": exported}
         assert bool(shown_bodies) == bool(bodies), path
         for kind, body in shown_bodies.items() or [("application/json", None)]:
             content = {"json" if kind == "application/json" else "content": body}

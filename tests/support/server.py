@@ -179,6 +179,11 @@ class Version:
     def warnings(self):
         return " ".join(self.details["warnings"])
 
+    def export(self):
+        response = self.server.http.get(f"{self.path}/export")
+        assert response.is_success, response.text
+        return response.content
+
     def ask(self, rows, **options):
         rows = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows
         return self.server.http.post(f"/predict/{self.reference}", json={"rows": rows} | options)
