@@ -20,6 +20,8 @@ from tests.support.server import is_running, wait_until
 
 HERE = Path(__file__).parent
 _FITTERS = ["scikit-learn==1.9.1", "lightgbm==4.7.0"]
+# The peers inherit this. Without it, ONNX Runtime reports to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 _ONNX = ["onnxruntime==1.32.0", "skl2onnx==1.20.0", "onnxmltools==1.16.0"]
 REQUIREMENTS = {
     "mlserver": [*_FITTERS, *(f"mlserver{part}==1.7.1" for part in ("", "-sklearn", "-lightgbm"))],

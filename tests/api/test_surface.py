@@ -94,10 +94,9 @@ def test_every_example_works(example):
             response = example.http.request(
                 method, path.format(**given), headers={"Content-Type": kind}, **content
             )
-            # The example's job has ended, and the route's description says what that gives.
-            assert response.is_success or (
-                path.endswith("/cancel") and response.status_code == 409
-            ), response.text
+            # These are for states that the example is not in: a running job, or a second move.
+            expected = {"/jobs/{id}/cancel": 409, "/models/{name}/rollback": 409, "/keys/{id}": 404}
+            assert response.is_success or response.status_code == expected.get(path), response.text
             if response.status_code == 202:
                 assert example.get(response.headers["location"], wait=100)["status"] == "succeeded"
 

@@ -3,32 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-import httpx
 import polars as pl
-import psutil
 import pytest
 
 from tests.support.data import FEATURES, customers
-from tests.support.server import Server, Version, succeeded, wait_until
-
-
-def connect_to_each(server, headers):
-    """Return a client for each API process, which its one connection keeps it with."""
-    clients = {}
-
-    def try_another():
-        client = httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=60)
-        stream = client.get("/health").extensions["network_stream"]
-        port = stream.get_extra_info("client_addr")[1]
-        for process in psutil.Process(server.process.pid).children():
-            if any(one.raddr and one.raddr.port == port for one in process.net_connections()):
-                clients.setdefault(process.pid, client)
-        if client not in clients.values():
-            client.close()
-        return len(clients) == 2
-
-    wait_until(try_another)
-    return list(clients.values())
+from tests.support.server import Server, Version, connect_to_each, succeeded, wait_until
 
 
 def test_train_shadow_promote_under_load_notice_drift_and_roll_back(tmp_path, database_url):

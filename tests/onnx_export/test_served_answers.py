@@ -1,5 +1,6 @@
 """On raw rows that training never saw, ONNX Runtime gives the server's answers."""
 
+import re
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -7,10 +8,6 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from fitserve.errors import InvalidRequest
-from fitserve.onnx_export import to_onnx
-from fitserve.serving.service import Service
-from fitserve.settings import Settings
 from tests.support.data import FEATURES, customers
 from tests.support.exports import Exported
 from tests.support.server import UNVALIDATED, refusal
@@ -47,15 +44,13 @@ def fresh(table, features):
     return table
 
 
-@pytest.fixture(scope="module")
-def export(server):
-    versions = Service(Settings(data_dir=server.folder / "fitserve-data")).versions
+def ask_for_onnx(version, selector=None):
+    path = f"/models/{version.name}/versions/{selector or version.job['version']}/export"
+    return version.server.http.get(path, params={"format": "onnx"})
 
-    def export(version, **options):
-        artifact = versions.get(version.reference).artifact
-        return Exported(to_onnx(artifact, name=version.name, **options))
 
-    return export
+def export(version, selector=None):
+    return Exported(ask_for_onnx(version, selector).raise_for_status().content)
 
 
 def train(server, table, **fields):
@@ -107,7 +102,7 @@ def case(algorithm, target, params=None, **fields):
         case("neural_net", "cost", NETWORK | {"activation": "logistic"}),
     ],
 )
-def test_every_algorithm_gives_the_servers_answers(server, export, fields):
+def test_every_algorithm_gives_the_servers_answers(server, fields):
     version = train(server, accounts(), **fields)
     model, rows = export(version), fresh(accounts(200, 1), RICH)
 
@@ -116,7 +111,7 @@ def test_every_algorithm_gives_the_servers_answers(server, export, fields):
     assert len(model.run(rows.head(0))["predictions"]) == 0
 
 
-def test_the_default_algorithm_exports(server, export):
+def test_the_default_algorithm_exports(server):
     version = server.train(
         accounts(), target="churn", features=RICH, algorithm="auto", params={"time_limit": 3}
     )
@@ -124,7 +119,7 @@ def test_the_default_algorithm_exports(server, export):
     compare(export(version), version, fresh(accounts(200, 1), RICH))
 
 
-def test_a_category_of_very_many_levels_is_scored_by_its_table(server, export):
+def test_a_category_of_very_many_levels_is_scored_by_its_table(server):
     shops = pl.format("s{}", pl.int_range(pl.len()) % 1100)
     table, features = accounts(4400).with_columns(shop=shops), ["shop", "income"]
     version = train(server, table, target="tier", features=features, params=FEW_TREES)
@@ -132,13 +127,13 @@ def test_a_category_of_very_many_levels_is_scored_by_its_table(server, export):
     compare(export(version), version, fresh(table.head(200), features))
 
 
-def test_a_threshold_overrides_the_versions_own(export, churn, tier):
-    compare(export(churn, threshold=0.9), churn, customers(200, 1), threshold=0.9)
-    with pytest.raises(InvalidRequest, match="two classes"):
-        export(tier, threshold=0.9)
+def test_an_alias_gives_its_threshold(server, churn):
+    server.put(f"/models/{churn.name}/aliases/wary", {"version": 1, "threshold": 0.9})
+
+    compare(export(churn, "wary"), churn, customers(200, 1), threshold=0.9)
 
 
-def test_the_file_describes_its_inputs_and_what_differs(export, churn):
+def test_the_file_describes_its_inputs_and_what_differs(churn):
     model = export(churn)
 
     assert model.types == {
@@ -153,7 +148,7 @@ def test_the_file_describes_its_inputs_and_what_differs(export, churn):
     assert loose == approx(unseen)
 
 
-def test_columns_keep_names_that_the_graph_would_use(server, export):
+def test_columns_keep_names_that_the_graph_would_use(server):
     names = {"income": "predictions", "age": "_0", "region": "probabilities", "years": "größe / m"}
     table = customers().rename(names)
     version = train(server, table, target="churn", features=[*names.values()], params=FEW_TREES)
@@ -164,7 +159,7 @@ def test_columns_keep_names_that_the_graph_would_use(server, export):
     assert outputs["predictions_"].tolist() == version.predict(table)["predictions"]
 
 
-def test_a_row_that_the_server_refuses_fails_the_run(server, export):
+def test_a_row_that_the_server_refuses_fails_the_run(server):
     fields = {"algorithm": "glm", "params": {"family": "poisson"}, "exposure": "years"}
     version = train(server, accounts(), target="claims", **fields)
     model, row = export(version), accounts(1)
@@ -180,10 +175,9 @@ def test_a_row_that_the_server_refuses_fails_the_run(server, export):
             model.run(row.with_columns(**change))
 
 
-def test_free_text_is_refused_by_name(server, export):
+def test_free_text_is_refused_by_name(server):
     words = np.random.default_rng(0).integers(300, size=(600, 8))
     table = customers().with_columns(note=pl.Series([" word".join(map(str, row)) for row in words]))
     version = train(server, table, target="spend", features=["note", "age"], algorithm="linear")
 
-    with pytest.raises(InvalidRequest, match=r"'note'.*`format=fitserve`"):
-        export(version)
+    assert re.search("'note'.*`format=fitserve`", refusal(ask_for_onnx(version)))

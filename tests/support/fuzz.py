@@ -15,11 +15,13 @@ from random import Random
 import numpy as np
 
 from fitserve.errors import InvalidModelFile, InvalidRequest, RowError
+from fitserve.evaluation.drift import measure_drift
 from fitserve.schemas.predictions import ScoreOptions
 from fitserve.scoring.columns import Category, Date, Word
 from fitserve.scoring.features import Codes
 from fitserve.serving.answers import Answer
 from fitserve.serving.package import read_package
+from fitserve.serving.watching.notebook import Notebook
 from tests.support.model_files import as_entry, places, put_together, take_apart
 
 WHOLE = [-(2**31), -3, -2, -1, 0, 1, 2, 3, 7, 64, 255, 256, 10**6, 2**31 - 1]
@@ -144,6 +146,9 @@ def use(artifact):
             answer = Answer(artifact, artifact.reader.from_rows(some), options)
             assert len(answer.values()) == len(some)
             assert all(answer.warnings)
+            (notebook := Notebook()).count(answer)
+            if artifact.profile:
+                assert measure_drift(artifact, notebook.totals.counts, with_bins=True)
             answered += 1
     return answered == len(calls)
 

@@ -168,8 +168,7 @@ class Version:
 
     @property
     def artifact(self):
-        exported = self.server.http.get(f"{self.path}/export").raise_for_status()
-        return load_artifact(exported.content)
+        return load_artifact(self.export())
 
     @property
     def estimates(self):
@@ -203,6 +202,25 @@ class Version:
     def assess(self, table, **fields):
         body = {"dataset": self.server.upload(table)["id"]} | fields
         return self.server.post(f"/metrics/{self.reference}", body)
+
+
+def connect_to_each(server, headers):
+    """Return a client for each API process, which its one connection keeps it with."""
+    clients = {}
+
+    def try_another():
+        client = httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=60)
+        stream = client.get("/health").extensions["network_stream"]
+        port = stream.get_extra_info("client_addr")[1]
+        for process in psutil.Process(server.process.pid).children():
+            if any(one.raddr and one.raddr.port == port for one in process.net_connections()):
+                clients.setdefault(process.pid, client)
+        if client not in clients.values():
+            client.close()
+        return len(clients) == 2
+
+    wait_until(try_another)
+    return list(clients.values())
 
 
 def as_bytes(table):

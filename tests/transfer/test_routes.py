@@ -130,6 +130,7 @@ def test_a_file_past_a_limit_is_stopped(other, files):
         wide.artifact["example"][f"x{number}"] = 0
         wide.details["features"].append({"name": f"x{number}", "type": "number"})
     wide.replace("artifact", background=np.zeros((1, count + 20)))
+    wide.artifact["profile"] = None
 
     for opened, setting in ((wide, "MAX_COLUMNS"), (greedy, "UPLOAD_MEMORY_BYTES")):
         response = other.http.post("/models/big/import", content=opened.close())

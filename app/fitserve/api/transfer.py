@@ -6,12 +6,13 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from fitserve.api.bodies import is_form, save_body, save_form, scratch_file
+from fitserve.api.downloads import send_file
 from fitserve.api.models import get_version
 from fitserve.api.openapi import FILE, takes
-from fitserve.api.parameters import ModelName, Selector, TheService
+from fitserve.api.parameters import ModelName, Selector, TheCaller, TheService
 from fitserve.errors import InvalidRequest
 from fitserve.schemas.models import Version
-from fitserve.serving.transfer import export_file, import_file
+from fitserve.serving.transfer import export_file, export_onnx, import_file
 
 router = APIRouter(prefix="/models", tags=["registry"])
 
@@ -32,12 +33,16 @@ def export_version(
     service: TheService,
     name: ModelName,
     version: Selector,
-    format: Literal["fitserve"] = "fitserve",
+    format: Literal["fitserve", "onnx"] = "fitserve",
 ) -> Response:
-    """Another installation imports the file, and `fitserve.scoring.load` predicts from it."""
-    number, content = export_file(service, name, version)
-    headers = {"Content-Disposition": f'attachment; filename="{name}-{number}.{format}"'}
-    return Response(content, headers=headers, media_type=_BINARY)
+    """Another installation imports a `fitserve` file, and `fitserve.scoring.load` predicts from it.
+
+    An `onnx` file is first checked against the version with ONNX Runtime. Where it could not give
+    the same answers, a 422 says why.
+    """
+    with service.settings.scratch_file() as path:
+        number = (export_onnx if format == "onnx" else export_file)(service, name, version, path)
+        return send_file(path, f"{name}-{number}", format)
 
 
 @router.post(
@@ -47,7 +52,7 @@ def export_version(
     openapi_extra=takes(None, None, _BODIES),
 )
 async def import_version(
-    request: Request, response: Response, service: TheService, name: ModelName
+    request: Request, response: Response, service: TheService, caller: TheCaller, name: ModelName
 ) -> Version:
     """Send the file as the body, or as the form field `file`.
 
@@ -60,6 +65,6 @@ async def import_version(
             raise InvalidRequest(
                 "The form must have `file` alone. With curl: `-F file=@churn.fitserve`."
             )
-        number = await run_in_threadpool(import_file, service, name, path)
+        number = await run_in_threadpool(import_file, service, name, path, caller)
     response.headers["Location"] = f"/models/{name}/versions/{number}"
     return await run_in_threadpool(get_version, service, name, str(number))

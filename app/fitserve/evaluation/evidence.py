@@ -91,6 +91,10 @@ class Evidence:
         return cls(held_out=held_out, **{name: arrays[name] for name in _ARRAYS})
 
 
+def _count_in(known: Array, hashes: Array) -> Array:
+    return np.searchsorted(known, hashes, side="right") - np.searchsorted(known, hashes)
+
+
 def hash_rows(X: Array, y: Array) -> Array:
     """Return a 64-bit hash of each read row with its target. Stored versions rely on this one."""
     hashes = np.zeros(len(X), dtype=np.uint64)

@@ -36,6 +36,7 @@ from fitserve.scoring.explain import method_for
 from fitserve.scoring.features import UNKNOWN_CODE, UNKNOWN_SLOT, Codes, Design, Indicators, Scaled
 from fitserve.scoring.links import Binary, Cumulative, Mean, OneVsRest, Shares, Softmax
 from fitserve.scoring.member import Member, Scorer
+from fitserve.scoring.profile import CELLS, EDGES, Profile
 from fitserve.scoring.tree_checks import check_trees
 from fitserve.scoring.trees import Trees
 
@@ -45,6 +46,7 @@ _MOST_DEGREE = 20
 _MOST_BACKGROUND_ROWS = 64
 _MOST_TEXT_COLUMNS = MOST_WORDS + 2
 _MOST_TOKEN_SCORES = 64
+_MOST_REFERENCES = 4
 _LONGEST_DATE_STYLE = 100
 _LARGEST_VALUE = 1e100
 _TO_PROBABILITIES = ("logit", "probit", "cloglog", "identity")
@@ -88,6 +90,21 @@ def _artifact(artifact: Artifact) -> None:
     _check_example(artifact)
     need(artifact.background is not None, "it has no `background`")
     _check_background(np.asarray(artifact.background), inputs)
+    if artifact.profile:
+        check(artifact.profile, len(artifact.signals.layout))
+
+
+@check.register
+def _profile(profile: Profile, n_signals: int) -> None:
+    need_array(profile.edges, "edges", n_signals, EDGES, finite=False)
+    need_order(profile.edges.T, "edges")
+    need_array(profile.owners, "owners", None, dtype="int64")
+    need_array(profile.expected, "expected", len(profile.owners), CELLS, dtype="float32")
+    need_range(profile.owners, "owners", 0, n_signals)
+    references = np.bincount(profile.owners, minlength=n_signals)
+    need_range(references, "owners", 1, _MOST_REFERENCES + 1)
+    need_range(profile.expected, "expected", 0, 1e12)
+    need_range(profile.expected.sum(axis=1), "expected", 0.5, 1e12)
 
 
 def _check_columns(columns: Sequence[Column]) -> None:

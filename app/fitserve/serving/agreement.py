@@ -10,18 +10,20 @@ from typing import Any, get_args
 
 import numpy as np
 
+from fitserve.errors import InvalidRequest
 from fitserve.evaluation.evidence import Evidence
 from fitserve.evaluation.figures import Weighting
 from fitserve.evaluation.labelled import Scored
 from fitserve.evaluation.plots.material import LARGEST_PLOTTED
 from fitserve.schemas.algorithms import CHOICES
-from fitserve.schemas.base import NAME_PATTERN
+from fitserve.schemas.base import NAME_PATTERN, validate
 from fitserve.schemas.models import Insight, VersionDetails
 from fitserve.schemas.params import Family
 from fitserve.schemas.reports import AnyReport, Band, ClassificationReport
+from fitserve.schemas.training import TrainRequest
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import Category, Date, Number, Word
-from fitserve.scoring.demands import ROUNDING, need, need_array, need_order, need_range
+from fitserve.scoring.demands import ROUNDING, need, need_array, need_order, need_range, refusing
 
 _TYPES = {
     Number: ("number",),
@@ -52,6 +54,8 @@ def check_details(details: VersionDetails, artifact: Artifact) -> None:
     need(details.weight not in [*artifact.reader.names, *targets], "its `weight` has another role")
     need(details.algorithm in CHOICES, "its `algorithm` is unknown to this release")
     need(re.fullmatch(NAME_PATTERN, details.dataset), "its `dataset` is not an id")
+    with refusing("its `request` could not be repeated", InvalidRequest):
+        validate(TrainRequest, details.request)
     if details.fits and len(targets) > 1:
         _need_same("fits", [fit.target for fit in details.fits], targets)
     for fit in details.fits or []:
@@ -124,9 +128,12 @@ def _check_bands(name: str, bands: list[Band]) -> None:
 
 def check_evidence(evidence: Evidence, report: AnyReport | None, artifact: Artifact) -> Evidence:
     """Return the evidence that is to be kept."""
-    need_array(evidence.seen, "seen", None, dtype="uint64")
-    need(len(evidence.seen), "`seen` is empty")
-    need_order(evidence.seen, "seen")
+    for name, hashes in (("seen", evidence.seen), ("inputs", evidence.inputs)):
+        need_array(hashes, name, None, dtype="uint64")
+        need(len(hashes), f"`{name}` is empty")
+        need_order(hashes, name)
+    need_array(evidence.groups, "groups", None, finite=False)
+    need_array(evidence.last_time, "last_time", None)
     n_classes, places = len(artifact.classes or ()), evidence.held_out.keys()
     need(places <= set(range(len(artifact.targets))), "its evidence is for an unknown target")
     need(places or not (report and n_classes == 2), "its evidence lacks the held-out rows")

@@ -1,49 +1,82 @@
 """Takes a version out of the registry as one file, and puts such a file in."""
 
+from importlib import import_module
 from pathlib import Path
 from uuid import uuid4
 
-from fitserve.errors import TooLarge
+from fitserve.errors import InvalidRequest, TooLarge
 from fitserve.processes import Crash, OutOfMemory, OutOfTime
 from fitserve.registry import models
-from fitserve.registry.blobs import put_blobs
+from fitserve.registry.blobs import storing
+from fitserve.registry.publishing import publish_version
 from fitserve.registry.records import JobRecord, VersionRecord, now
+from fitserve.schemas.keys import Caller
 from fitserve.scoring.demands import refusal
+from fitserve.serving.helpers import load_served
 from fitserve.serving.package import write_package
 from fitserve.serving.service import Service
+from fitserve.serving.versions import Identity
 from fitserve.serving.vetting import Vetted, vet_file
 from fitserve.settings import MIB, Settings
 from fitserve.tables.uploads import HELPERS
 
-_SECONDS_TO_CHECK = 120
+_SECONDS_TO_CHECK, _SECONDS_FOR_ONNX = 120, 600
 
 
-def export_file(service: Service, name: str, selector: str) -> tuple[int, bytes]:
-    """Return the number of the version that the selector names, and its file."""
+def export_file(service: Service, name: str, selector: str, target: Path) -> int:
+    """Write the version that the selector names, and return its number."""
     with service.database.reading() as session:
         record = models.get_version(session, name, selector)
         details, report = record.details, record.report
     artifact, evidence = map(service.store.get, (record.artifact_blob, record.evidence_blob))
-    return record.version, write_package(artifact, details, report, evidence)
+    target.write_bytes(write_package(artifact, details, report, evidence))
+    return record.version
 
 
-def import_file(service: Service, name: str, source: Path) -> int:
+def export_onnx(service: Service, name: str, selector: str, target: Path) -> int:
+    """Write it as ONNX, with the threshold of an alias that names it, in a child process."""
+    route, memory = (
+        service.versions.route(f"{name}@{selector}"),
+        service.settings.upload_memory_bytes,
+    )
+    served = route.served
+    arguments = (name, served.version, served.blob), route.routing.threshold, target
+    try:
+        HELPERS.run(_write_onnx, arguments, memory_bytes=memory, seconds=_SECONDS_FOR_ONNX)
+    except (OutOfMemory, OutOfTime, Crash) as error:
+        raise InvalidRequest(
+            f"This version could not be written and checked as ONNX in {_SECONDS_FOR_ONNX} seconds "
+            f"and {memory // MIB:,} MiB. Use `format=fitserve`."
+        ) from error
+    return served.version
+
+
+def _write_onnx(version: Identity, threshold: float | None, target: Path) -> None:
+    artifact, name = load_served(version).artifact, f"{version[0]}@{version[1]}"
+    to_onnx = import_module("fitserve.onnx_export").to_onnx
+    target.write_bytes(to_onnx(artifact, name=name, threshold=threshold))
+
+
+def import_file(service: Service, name: str, source: Path, caller: Caller) -> int:
     """Publish a file as a model's next version, and return its number."""
     vetted = vet_apart(source, service.settings)
-    put_blobs(service.database, service.store, vetted.blobs)
     version, started = VersionRecord(**vetted.fields), now()
     job = JobRecord(
         id=uuid4().hex,
         kind="import",
+        key=caller.id,
         model=name,
         dataset=version.details["dataset"],
         request={"name": name},
         created_at=started,
         started_at=started,
     )
-    with service.database.writing() as session:
+    with (
+        storing(service.database, service.store, vetted.blobs),
+        service.database.writing() as session,
+    ):
         session.add(job)
-        models.publish_version(session, job, version)
+        publish_version(session, job, version)
     service.versions.refresh()
     return version.version
 
