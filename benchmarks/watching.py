@@ -70,11 +70,12 @@ def spread_of_changes():
         path, body = f"/predict/{case.name}", {"rows": case.new_rows(1).tolist()}
 
         def until(check, **options):
-            start = time.perf_counter()
-            for client in clients:
-                while not check(client.post(path, json=body, **options)):
-                    pass
-            return time.perf_counter() - start
+            """Return the seconds to the last answer that was of the old state."""
+            start, waiting = time.perf_counter(), clients
+            last = start
+            while waiting := [c for c in waiting if not check(c.post(path, json=body, **options))]:
+                last = time.perf_counter()
+            return last - start
 
         for number in [2, 1] * 10:
             server.put(f"/models/{case.name}/aliases/live", {"version": number})

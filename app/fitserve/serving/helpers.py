@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
+from time import time
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -72,7 +73,7 @@ def answer_apart(call: Call) -> tuple[Reply, Notebook]:
     assert call.answered
     notebook.count(call.answered)
     if call.keeping:
-        notebook.keep(call.answered, call.keeping)
+        notebook.keep(call.answered, call.keeping, time())
     return reply, notebook.bind()
 
 

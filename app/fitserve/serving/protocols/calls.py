@@ -4,7 +4,6 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import time
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -133,8 +132,10 @@ class Call:
             if options.keep_inputs:
                 self.need_to_parse(_BYTES_FOR_AN_INPUT * rows.X.size)
                 inputs = _spell_inputs(artifact.reader, rows)
-            self.keeping = Keeping(ids, inputs, time(), self.lane == SHADOW)
-        self.answered = Answer(artifact, rows, options, self.threshold, is_kept=bool(self.keeping))
+            self.keeping = ids, inputs
+        self.answered = Answer(
+            artifact, rows, options, self.threshold, is_kept=self.keeping is not None
+        )
         return self.answered
 
     def parse_json(self, text: bytes, *, takes_nan: bool = False) -> Any:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from itertools import islice
 from threading import Event, Lock, Thread
-from time import monotonic, thread_time
+from time import monotonic, thread_time, time
 
 from fitserve.errors import Unavailable
 from fitserve.logs import log, log_fault
@@ -37,8 +37,8 @@ class Recorder:
         with self._noting:
             notebook = self._open[name]
             notebook.count(answer)
-            if keeping and self._admits(name, len(keeping.ids)):
-                self._bytes += notebook.keep(answer, keeping)
+            if keeping and self._admits(name, len(keeping[0])):
+                self._bytes += notebook.keep(answer, keeping, time())
 
     def take(self, name: Name, notebook: Notebook) -> None:
         with self._noting:
@@ -54,7 +54,7 @@ class Recorder:
 
     def _admits(self, name: Name, rows: int) -> bool:
         has_room = self._bytes < self._most_bytes
-        self._tally.add((*name, "log:accepted" if has_room else "log:dropped"), rows)
+        self._tally.add((name[0], name[1], "log:accepted" if has_room else "log:dropped"), rows)
         if not has_room:
             self._open[name].totals.dropped += rows
         return has_room

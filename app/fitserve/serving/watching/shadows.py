@@ -134,9 +134,13 @@ def _score(
                 assert call.answered
                 notebooks[name].count(call.answered)
                 if call.keeping:
-                    notebooks[name].keep(call.answered, call.keeping._replace(at=at))
+                    notebooks[name].keep(call.answered, call.keeping, at)
                 scored[name] += rows
-    return {name: one.bind() for name, one in notebooks.items()}, dict(scored), dict(failed)
+    return (
+        {name: one.bind(is_shadow=True) for name, one in notebooks.items()},
+        dict(scored),
+        dict(failed),
+    )
 
 
 def _load_in_order(shadow: Identity, order: list[str]) -> Any:
