@@ -22,6 +22,8 @@ MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 def test_the_examples_run_in_the_order_of_the_manual(tmp_path):
     customers().select("customer_id", *FEATURES, "churn").write_csv(tmp_path / "customers.csv")
+    later = customers(seed=1).select("customer_id", *FEATURES, "churn")
+    later.write_csv(tmp_path / "customers-later.csv")
     customers().select(*FEATURES, "years", "claims").write_csv(tmp_path / "policies.csv")
     script = "".join(re.findall(r"```sh\n(.*?)```", README + MANUAL, re.DOTALL))
     with Command(tmp_path, "serve", "--port", "0", api_key="") as server:
