@@ -1,13 +1,13 @@
 import re
-import tempfile
-from pathlib import Path
+from hashlib import sha256
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.data import FEATURES, customers
-from tests.support.postgres import Postgres
-from tests.support.server import Server
+from tests.support.postgres import running_postgres
+from tests.support.s3 import running_s3
+from tests.support.server import Command, Server
 
 settings.register_profile(
     "seeded",
@@ -17,6 +17,50 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgresql",
+        action="store_true",
+        help="run the servers on PostgreSQL and S3, and leave out the tests that need no server",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("postgresql"):
+        items[:] = [item for item in items if _depends_on_the_backend(item)]
+
+
+def _depends_on_the_backend(item):
+    """The others test arithmetic or parsing, or have chosen their databases themselves."""
+    is_kept = (
+        item.path.parent.name in ("api", "life", "operations") or item.path.name == "test_routes.py"
+    )
+    needs = set(item.fixturenames)
+    is_own = item.get_closest_marker("one_backend") or needs & {
+        "postgres",
+        "database_url",
+        "settings",
+    }
+    return is_kept and not is_own and needs & {"server", "tmp_path", "tmp_path_factory"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def backend(request):
+    if not request.config.getoption("postgresql"):
+        yield
+        return
+    with running_postgres() as postgres, running_s3() as s3, pytest.MonkeyPatch.context() as patch:
+
+        def settings_for(folder):
+            name = sha256(str(folder).encode()).hexdigest()[:16]
+            return {"database_url": postgres.database(name), "storage_url": f"s3://fitserve/{name}"}
+
+        for name, value in s3.environment.items():
+            patch.setenv(name, value)
+        patch.setattr(Command, "backend", settings_for)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -49,11 +93,8 @@ def name(request):
 
 @pytest.fixture
 def postgres():
-    with tempfile.TemporaryDirectory() as folder:
-        running = Postgres(Path(folder))
-        running.start()
+    with running_postgres() as running:
         yield running
-        running.stop()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -41,6 +41,13 @@ class NotFound(FitserveError):
     status = 404
 
 
+class TooSlow(FitserveError):
+    """The request stopped coming."""
+
+    code = "too_slow"
+    status = 408
+
+
 class Conflict(FitserveError):
     """The present state of the registry forbids the request."""
 
@@ -125,6 +132,17 @@ class Unavailable(FitserveError):
     """The database, the store or a system library is out of reach or damaged."""
 
     code = "unavailable"
+    status = 503
+
+
+class OutOfReach(Unavailable):
+    """The kind of `Unavailable` that passes: an outage, or a full disk."""
+
+
+class Overloaded(FitserveError):
+    """The service has as much under way as it takes."""
+
+    code = "overloaded"
     status = 503
 
 

@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from importlib import import_module
 from math import inf
 from multiprocessing.connection import Connection
@@ -16,8 +16,10 @@ from time import monotonic
 from typing import Any, TypeVar
 
 import psutil
+from structlog.contextvars import bind_contextvars, get_contextvars
 
 from fitserve.errors import FitserveError
+from fitserve.leftovers import hold_sockets
 from fitserve.logs import configure_logs, log_fault
 
 Result = TypeVar("Result")
@@ -71,10 +73,13 @@ class Supervisor:
     """
 
     preload: list[str]
+    turns: AbstractContextManager[object] = field(default_factory=nullcontext)
+    """What a child waits for, where only so many may run at once."""
 
     def context(self) -> ForkServerContext:
         # Threads that spin while they wait would slow the API and the other children.
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        hold_sockets()
         processes = multiprocessing.get_context("forkserver")
         # Each child imports the main script again, and so the command's module.
         processes.set_forkserver_preload([*self.preload, "fitserve.cli.main"])
@@ -94,13 +99,32 @@ class Supervisor:
         Given `keep_going`, the task gets a last argument to report to it by: its progress, and
         if it likes a note, of which the latest is passed on.
         """
+        with self.turns:
+            return self._run(task, arguments, memory_bytes, seconds, keep_going)
+
+    def _run(
+        self,
+        task: Callable[..., Result],
+        arguments: tuple[Any, ...],
+        memory_bytes: float,
+        seconds: float,
+        keep_going: Callable[[float, Any], bool] | None,
+    ) -> Result | None:
         processes = self.context()
         pipe, far_end = processes.Pipe(duplex=False)
-        child = processes.Process(target=_serve, args=(far_end, task, arguments, bool(keep_going)))
-        child.start()
-        far_end.close()
+        inputs = far_end, task, arguments, bool(keep_going), get_contextvars()
+        child = processes.Process(target=_serve, args=inputs)
+        with far_end:
+            try:
+                child.start()
+            except (EOFError, ConnectionError) as error:
+                # The fork server was killed. The next child starts another.
+                pipe.close()
+                raise Crash(-signal.SIGKILL) from error
         progress, deadline, has_finished = 0.0, monotonic() + seconds, False
-        note, memory = None, _Memory(child.pid)
+        note, memory, process = None, _Memory(child.pid), None
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(child.pid)
         try:
             while True:
                 if pipe.poll(_SECONDS_BETWEEN_CHECKS):
@@ -124,7 +148,10 @@ class Supervisor:
             pipe.close()
             # One that has answered is exiting, and freeing a large table would keep us waiting.
             if not has_finished:
-                child.kill()
+                # `child.kill` does nothing once the fork server has died, though the child lives.
+                with suppress(psutil.NoSuchProcess):
+                    if process:
+                        process.kill()
                 child.join()
 
 
@@ -158,7 +185,11 @@ def call_by_name(module: str, function: str, *arguments: Any) -> Any:
 
 
 def _serve(
-    pipe: Connection, task: Callable[..., Any], arguments: tuple[Any, ...], reports: bool
+    pipe: Connection,
+    task: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    reports: bool,
+    context: dict[str, Any],
 ) -> None:
     on_parent_exit(lambda: os._exit(1))
     # A signal to the whole process group is for the parent, which decides what becomes of this.
@@ -166,6 +197,7 @@ def _serve(
         signal.signal(number, signal.SIG_IGN)
     os.nice(10)
     configure_logs()
+    bind_contextvars(**context)
     lock, last_report = Lock(), 0.0
 
     def report(done: float, note: object = None) -> None:

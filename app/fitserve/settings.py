@@ -1,5 +1,6 @@
 """Settings, read from `FITSERVE_*` environment variables."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validat
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fitserve.errors import Unavailable
+from fitserve.leftovers import hold
 
 MIB = 1024**2
 KEY_PREFIX = "fs_"
@@ -36,12 +38,19 @@ class Settings(BaseSettings):
     max_columns: PositiveInt = 10_000
     model_cache_bytes: PositiveInt = 2048 * MIB
 
+    max_connections: PositiveInt = 4096
+    max_requests: PositiveInt = 512
+    max_bytes_in_flight: PositiveInt = 256 * MIB
+    max_queued_jobs: PositiveInt = 1000
+    client_timeout_seconds: PositiveFloat = 30
+
     key_cache_seconds: float = Field(3600, ge=1)
     log_retention_days: float = Field(90, gt=0, le=36_500)
     log_buffer_bytes: PositiveInt = 64 * MIB
 
     worker_jobs: PositiveInt = 2
     worker_timeout_seconds: PositiveFloat = 15
+    outage_seconds: PositiveFloat = 600
     fit_timeout_seconds: PositiveFloat = 3600
     fit_memory_bytes: PositiveInt | None = None
 
@@ -73,8 +82,12 @@ class Settings(BaseSettings):
     @contextmanager
     def scratch_file(self) -> Iterator[Path]:
         """A path in a new folder, which goes away afterwards with all that is in it."""
-        with TemporaryDirectory(dir=self.folder("scratch")) as folder:
-            yield Path(folder, "file")
+        with TemporaryDirectory(dir=self.folder("scratch"), ignore_cleanup_errors=True) as folder:
+            descriptor = hold(Path(folder))
+            try:
+                yield Path(folder, "file")
+            finally:
+                os.close(descriptor)
 
     def admin_key(self) -> str:
         """Return the admin key: the setting, or else the one that the first start made."""

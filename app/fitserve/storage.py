@@ -4,13 +4,23 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
+from time import time
+from typing import Any
 
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, from_url
 
-from fitserve.errors import Unavailable
+from fitserve.errors import OutOfReach, Unavailable
+from fitserve.logs import log
 from fitserve.settings import Settings
+
+# By default obstore would try for three minutes, yet give up on any transfer after 30 seconds.
+# As `client_options`, these would displace the environment's, such as AWS_ALLOW_HTTP.
+_CLIENT: Any = {"connect_timeout": "5s", "read_timeout": "30s", "timeout": "6h"}
+_RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+_SECONDS_TO_WRITE = 600
 
 
 def digest_of(content: bytes | Path) -> str:
@@ -31,7 +41,7 @@ class Store:
         self._settings = settings
         location = settings.storage_url or str(settings.folder("store"))
         if "://" in location and not location.startswith("file://"):
-            self._objects = from_url(location)
+            self._objects = from_url(location, config=_CLIENT, retry_config=_RETRIES)
         else:
             folder = Path(location.removeprefix("file://"))
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,6 +85,14 @@ class Store:
         with _reaching_store(), suppress(FileNotFoundError):
             self._objects.delete(digest)
 
+    def clear_unfinished(self, seconds: float = _SECONDS_TO_WRITE) -> None:
+        """Delete a folder's half-written blobs, which have a `#` in their names."""
+        if isinstance(self._objects, LocalStore) and (folder := self._objects.prefix):
+            for path in folder.glob(f"{'[0-9a-f]' * 64}#*"):
+                with suppress(FileNotFoundError):
+                    if path.stat().st_mtime < time() - seconds:
+                        path.unlink()
+
 
 def _link(source: Path, target: Path) -> bool:
     """Put a finished file in place without copying it, if both are on one file system."""
@@ -94,4 +112,5 @@ def _reaching_store() -> Iterator[None]:
             "A stored file is absent. Check that every process has the same FITSERVE_STORAGE_URL."
         ) from error
     except (BaseError, OSError) as error:
-        raise Unavailable("The store is out of reach or full. Try again later.") from error
+        log.warning("store failed", cause=str(error).partition("\n")[0][:500])
+        raise OutOfReach("The store is out of reach or full. Try again later.") from error

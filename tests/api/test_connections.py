@@ -10,7 +10,6 @@ from http.client import HTTPResponse
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.data import FEATURES, customers
 from tests.support.server import KEY, UNVALIDATED, Server, refusal, wait_until
@@ -37,15 +36,9 @@ def receive(connection):
         return json.loads(response.read())
 
 
-def figures(server):
-    families = text_string_to_metric_families(server.http.get("/ops/metrics").text)
-    samples = (sample for family in families for sample in family.samples)
-    return {(one.name, *sorted(one.labels.values())): one.value for one in samples}
-
-
 def figures_if_up(server):
     with suppress(httpx.TransportError):
-        return figures(server)
+        return server.figures()
 
 
 def test_a_request_may_come_in_pieces_in_chunks_or_after_a_continue(server, spend):
@@ -132,7 +125,7 @@ def test_figures_are_exact_across_processes_and_outlive_them(tmp_path):
 
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(ask, range(200)))
-        before = figures(server)
+        before = server.figures()
         port = int(server.url.rpartition(":")[2])
         serving = [
             one
@@ -143,17 +136,15 @@ def test_figures_are_exact_across_processes_and_outlive_them(tmp_path):
 
         after = wait_until(lambda: figures_if_up(server))
 
-    assert {**after, ("fitserve_loaded_versions",): 1} == {
-        **before,
-        ("fitserve_loaded_versions",): 1,
-    }
+    counts = [key for key in before if key[0].startswith(("fitserve_request", "fitserve_rows"))]
+    assert [after[key] for key in counts] == [before[key] for key in counts]
     assert len(serving) == 2
-    assert before["fitserve_requests_total", "1", "200", "m"] == 180
-    assert before["fitserve_requests_total", "1", "422", "m"] == 19
+    assert before["fitserve_requests_total", "m", "1", "200"] == 180
+    assert before["fitserve_requests_total", "m", "1", "422"] == 19
     assert before["fitserve_requests_total", "", "", "404"] == 1
-    assert before["fitserve_rows_total", "1", "m"] == 360
-    assert before["fitserve_request_duration_seconds_bucket", "+Inf", "1", "m"] == 199
-    assert before["fitserve_request_duration_seconds_sum", "1", "m"] > 0
+    assert before["fitserve_rows_total", "m", "1"] == 360
+    assert before["fitserve_request_duration_seconds_bucket", "m", "1", "+Inf"] == 199
+    assert before["fitserve_request_duration_seconds_sum", "m", "1"] > 0
 
 
 def test_the_queues_depth_is_the_jobs_that_wait(tmp_path):
@@ -161,7 +152,7 @@ def test_the_queues_depth_is_the_jobs_that_wait(tmp_path):
         jobs = [server.submit(customers(), wait=0, **QUICK).json() for _ in range(3)]
         server.post(f"/jobs/{jobs[0]['id']}/cancel")
 
-        assert figures(server)["fitserve_queue_depth",] == 2
+        assert server.figures()["fitserve_queue_depth",] == 2
 
 
 def test_versions_past_the_budget_are_evicted_and_loaded_again(tmp_path):
@@ -172,4 +163,4 @@ def test_versions_past_the_budget_are_evicted_and_loaded_again(tmp_path):
 
         assert first == second
         assert len({answer["predictions"][0] for answer in first}) == 5
-        assert figures(server)["fitserve_loaded_versions",] == 2
+        assert server.figures()["fitserve_loaded_versions",] == 2

@@ -124,6 +124,7 @@ def test_only_admin_moves_an_alias_that_exists_by_any_way(server, name):
             assert "`admin`" in refusal(response, 403)
 
 
+@pytest.mark.one_backend
 def test_a_key_is_shown_once_stored_as_a_hash_and_can_be_revoked(server, churn):
     with server.with_key("predict") as client:
         secret = client.headers["Authorization"].split()[1]

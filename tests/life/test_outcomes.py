@@ -188,6 +188,7 @@ def test_shadows_score_the_same_rows_by_their_own_reading_and_never_fail_a_reque
     assert [server.get(f"/metrics/{name}/live")[k] for k in ("unmatched", "versions")] == [0, []]
 
 
+@pytest.mark.one_backend
 def test_a_blocked_log_drops_and_counts_and_a_stop_flushes_and_old_rows_expire(tmp_path):
     table, folder = customers(3000, seed=1), tmp_path / "fitserve-data"
     with Server(tmp_path, log_buffer_bytes=100_000) as server:

@@ -149,9 +149,7 @@ def test_traffic_is_checked_guards_its_versions_and_ends_with_a_move(server, nam
 
 
 def test_deleting_frees_the_files_at_once_but_none_that_is_shared(server, name):
-    def stored():
-        return {path.name for path in (server.folder / "fitserve-data/store").iterdir()}
-
+    stored = server.stored
     before, table = stored(), customers(100, seed=77)
     first, twin = train(server, name, table), train(server, f"{name[-50:]}-twin", table)
     shared = stored()

@@ -4,9 +4,13 @@ import os
 import shutil
 import socket
 import subprocess
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import psycopg
 import pytest
+from psycopg.errors import DuplicateDatabase
 
 
 def require(found, what):
@@ -30,13 +34,31 @@ class Postgres:
         self.url = f"postgresql://fitserve@127.0.0.1:{self._port}/postgres"
         self._run("initdb", "-o", "--username fitserve --auth trust --encoding UTF8 --no-sync")
 
+    def database(self, name):
+        """Return the URL of a database, which is made if it is new."""
+        with psycopg.connect(self.url, autocommit=True) as link, suppress(DuplicateDatabase):
+            link.execute(f'CREATE DATABASE "{name}"')
+        return f"{self.url.removesuffix('postgres')}{name}"
+
     def start(self):
-        options = f"-h 127.0.0.1 -p {self._port} -k {self._folder} -F"
+        options = f"-h 127.0.0.1 -p {self._port} -k {self._folder} -F -N 300"
         self._run("start", "-o", options, "-l", self._folder / "log")
 
-    def stop(self):
-        self._run("stop", "-m", "fast")
+    def stop(self, mode="fast"):
+        self._run("stop", "-m", mode)
 
     def _run(self, *arguments):
         command = [self._control, "-s", "-w", "-D", self._folder / "data", *arguments]
         subprocess.run(command, check=True, user=self._user, cwd=self._folder)
+
+
+@contextmanager
+def running_postgres():
+    with TemporaryDirectory() as folder:
+        postgres = Postgres(Path(folder))
+        postgres.start()
+        try:
+            yield postgres
+        finally:
+            with suppress(subprocess.CalledProcessError):
+                postgres.stop("immediate")

@@ -13,9 +13,11 @@ from pathlib import Path
 import httpx
 import polars as pl
 import psutil
+from obstore.store import from_url
 from prometheus_client.parser import text_string_to_metric_families
 
 from fitserve.scoring.archive import load_artifact
+from fitserve.settings import Settings
 
 KEY = "the-tests-key"
 ROOT = Path(__file__).parents[2]
@@ -41,9 +43,15 @@ def is_running(process):
 class Command:
     """`fitserve ARGUMENTS` in a folder. Settings go by their lower-case names."""
 
+    backend = None
+    """If set, gives a folder's settings in place of SQLite and a local store."""
+
     def __init__(self, folder, *arguments, **settings):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("FITSERVE_")}
-        for name, value in ({"api_key": KEY} | settings).items():
+        self.settings = (
+            {"api_key": KEY} | (Command.backend(folder) if Command.backend else {}) | settings
+        )
+        for name, value in self.settings.items():
             environment[f"FITSERVE_{name.upper()}"] = str(value)
         self.folder = Path(folder)
         self._log = self.folder / f"output-{next(_numbers)}.log"
@@ -70,6 +78,16 @@ class Command:
             return match
 
         return wait_until(look)
+
+    def as_settings(self):
+        """Return the settings by which this process can open the same installation."""
+        given = {name: value for name, value in self.settings.items() if value != ""}
+        return Settings(**{"data_dir": self.folder / "fitserve-data"} | given)
+
+    def stored(self):
+        """Return the names in its store."""
+        url = self.settings.get("storage_url") or (self.folder / "fitserve-data/store").as_uri()
+        return {one["path"] for one in from_url(url).list().collect()}
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

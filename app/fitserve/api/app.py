@@ -34,6 +34,7 @@ from fitserve.api.openapi import complete_schema
 from fitserve.api.predictor import Predictor
 from fitserve.api.problems import handle_problems
 from fitserve.errors import Unavailable
+from fitserve.leftovers import clear_leftovers
 from fitserve.logs import configure_logs, log_fault
 from fitserve.processes import on_parent_exit
 from fitserve.serving.callers import RateLimits
@@ -42,7 +43,7 @@ from fitserve.serving.tally import Tally
 from fitserve.serving.watching.gauges import Gauges
 from fitserve.settings import Settings
 
-_SECONDS_BETWEEN_REFRESHES = 0.25
+_SECONDS_BETWEEN_REFRESHES, _SECONDS_BETWEEN_TIDYINGS = 0.25, 5
 _DESCRIPTION = """Post a table; get a versioned, honestly evaluated, very fast prediction endpoint.
 
 Press **Authorize** and give the key that `fitserve serve` told you of. The examples work on a
@@ -66,7 +67,11 @@ def create_app(tally: Tally, limits: RateLimits) -> Gate:
         sys.setswitchinterval(0.0002)
         # Apart, so that a version which is slow to load never delays a key's revocation.
         steps = service.callers.refresh, partial(_refresh_versions, service)
-        followers = [asyncio.create_task(_follow_registry(step)) for step in steps]
+        followers = [
+            asyncio.create_task(_repeat(step, _SECONDS_BETWEEN_REFRESHES)) for step in steps
+        ]
+        tidy = partial(clear_leftovers, service.settings.folder("scratch"))
+        followers.append(asyncio.create_task(_repeat(tidy, _SECONDS_BETWEEN_TIDYINGS)))
         predictor.start()
         yield
         for follower in followers:
@@ -103,12 +108,12 @@ def _refresh_versions(service: Service) -> None:
         service.is_ready = True
 
 
-async def _follow_registry(refresh: Callable[[], None]) -> None:
+async def _repeat(step: Callable[[], None], seconds: float) -> None:
     while True:
         try:
             with suppress(Unavailable):
                 # Not in the routes' pool of threads, which may all be busy.
-                await asyncio.to_thread(refresh)
+                await asyncio.to_thread(step)
         except Exception as error:
             log_fault(error, task="refresh")
-        await asyncio.sleep(_SECONDS_BETWEEN_REFRESHES)
+        await asyncio.sleep(seconds)

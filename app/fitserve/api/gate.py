@@ -9,11 +9,13 @@ from time import monotonic
 from urllib.parse import unquote
 
 from fastapi import FastAPI
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
+from fitserve.api.capacity import Admission, Capacity
 from fitserve.api.predictor import Predictor, Protocol, find_route
 from fitserve.api.problems import problem
-from fitserve.errors import FitserveError, RateLimited, TooLarge, Unauthorized, Unavailable
+from fitserve.api.tracing import trace
+from fitserve.errors import FitserveError, RateLimited, Unauthorized, Unavailable
 from fitserve.schemas.keys import Caller
 from fitserve.serving.callers import RateLimits
 from fitserve.serving.protocols.calls import LOOP, Call, Reply
@@ -25,8 +27,6 @@ PUBLIC_PATHS = re.compile(
     rf"/health|/ready|/docs|/openapi\.json|{PUBLIC_FILES}/.*"
     r"|/v2/health/(live|ready)|/mlflow/[^/]+/(ping|health)"
 )
-_UPLOADS = re.compile(r"/datasets|/models/[^/]+/import")
-_FORMS = re.compile(r"/models(/[^/]+/retrain)?")
 _LONGEST_ROUTE = 200
 
 
@@ -36,31 +36,35 @@ class Gate:
     def __init__(
         self, app: FastAPI, service: Service, predictor: Predictor, limits: RateLimits
     ) -> None:
-        self.app, self._service, self.predictor = app, service, predictor
+        self.app, self.service, self.predictor = app, service, predictor
         self._callers, self._limits = service.callers, limits
-        self._max_body_bytes = service.settings.max_body_bytes
+        self.capacity = Capacity(service.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         path, headers = scope["path"], dict(scope["headers"])
         prediction = scope["method"] == "POST" and find_route(path)
+        send, admission = trace(scope, headers, send), Admission(self.capacity, path, headers)
         try:
             is_public = scope["method"] in ("GET", "HEAD") and PUBLIC_PATHS.fullmatch(path)
             caller = scope["caller"] = None if is_public else await self._admit(headers)
             if caller and prediction:
                 caller.require_model(prediction[1])
-            receive = self._limit(path, headers, receive)
+            if caller:
+                receive = admission.enter(receive, is_prediction=bool(prediction))
+            if prediction:
+                # The router and its middleware would cost more than most predictions do.
+                return await (await self.predictor.respond(scope, receive))(scope, receive, send)
+            # Starlette raises an exception again after its handler has answered and logged it.
+            with suppress(Exception):
+                await self.app(scope, receive, send)
         except FitserveError as error:
             if prediction:
                 self.predictor.tally.count(("", "", error.status), 0, 0.0)
-            return await problem(error, path)(scope, receive, send)
-        if prediction:
-            # The router and its middleware would cost more than most predictions do.
-            return await (await self.predictor.respond(scope, receive))(scope, receive, send)
-        # Starlette raises an exception again after its handler has answered and logged it.
-        with suppress(Exception):
-            await self.app(scope, receive, send)
+            await problem(error, path)(scope, receive, send)
+        finally:
+            admission.release()
         return None
 
     def open_light_call(self, url: bytes, headers: dict[bytes, bytes]) -> Call | None:
@@ -68,12 +72,12 @@ class Gate:
         path, _, query = url.partition(b"?")
         found = len(path) < _LONGEST_ROUTE and _find_raw_route(path)
         caller = found and self._callers.find(_key_in(headers))
-        if not (found and caller and (route := self._service.versions.loaded(found[1]))):
+        if not (found and caller and (route := self.service.versions.loaded(found[1]))):
             return None
         if not (caller.sees(route.served.model) and self._callers.is_trusted(caller)):
             return None
         served, threshold, shadows = route.choose(headers, query)
-        settings = self._service.settings
+        settings = self.service.settings
         return Call(
             found[0], served, settings, headers, query, b"", LOOP, threshold, shadows, caller
         )
@@ -112,28 +116,6 @@ class Gate:
             self._limits.charge(caller)
         return caller
 
-    def _limit(self, path: str, headers: dict[bytes, bytes], receive: Receive) -> Receive:
-        """Refuse a body past its limit: at once if its length is declared, or else as it comes."""
-        limit, setting = self._max_body_bytes, "FITSERVE_MAX_BODY_BYTES"
-        is_form = headers.get(b"content-type", b"").lower().startswith(b"multipart/")
-        if _UPLOADS.fullmatch(path) or (is_form and _FORMS.fullmatch(path)):
-            limit, setting = self._service.settings.max_upload_bytes, "FITSERVE_MAX_UPLOAD_BYTES"
-        if b"content-length" in headers:
-            if int(headers[b"content-length"]) > limit:
-                raise _too_large(limit, setting)
-            return receive
-        received = 0
-
-        async def counted() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > limit:
-                raise _too_large(limit, setting)
-            return message
-
-        return counted
-
 
 def _key_in(headers: dict[bytes, bytes]) -> bytes:
     scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
@@ -143,9 +125,3 @@ def _key_in(headers: dict[bytes, bytes]) -> bytes:
 @lru_cache(maxsize=4096)
 def _find_raw_route(path: bytes) -> tuple[Protocol, str] | None:
     return find_route(unquote(path))
-
-
-def _too_large(limit: int, setting: str) -> TooLarge:
-    return TooLarge(
-        f"The body is over the limit of {limit:,} bytes. Send less, or raise {setting}."
-    )

@@ -244,7 +244,7 @@ async def _poll(
         job = await run_in_threadpool(_read_job, service, job_id, caller)
         yield job
         waited = monotonic() - start
-        if job.has_ended or waited >= seconds:
+        if job.has_ended or waited >= seconds or service.is_stopping:
             return
         await asyncio.sleep(min(seconds - waited, 0.01 + waited / 100, 0.25))
 

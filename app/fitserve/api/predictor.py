@@ -4,8 +4,10 @@ import asyncio
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from math import inf
 from time import perf_counter
+from typing import Any
 
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
@@ -13,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from fitserve.api.problems import as_failure, problem
-from fitserve.processes import count_cores
+from fitserve.processes import Result, count_cores
 from fitserve.serving.helpers import Helpers, answer_apart
 from fitserve.serving.protocols import inference, mlflow, native
 from fitserve.serving.protocols.calls import (
@@ -60,6 +62,7 @@ class Predictor:
         self._shadows = Shadows(service.settings, self._recorder, tally)
         # Each further thread is one more that the event loop may have to wait for.
         self._threads = ThreadPoolExecutor(min(count_cores() + 1, 4), "predict")
+        self._waiters = ThreadPoolExecutor(count_cores(), "helper")
 
     def may_hold(self, call: Call, size: int) -> bool:
         """Whether a body that has reached this size may yet be answered on the event loop."""
@@ -100,9 +103,11 @@ class Predictor:
             )
             served, threshold, shadows = route.choose(headers, query)
             call = Call(found[0], served, settings, headers, query, b"", THREAD, threshold, shadows)
-            loop = asyncio.get_running_loop()
-            done = await loop.run_in_executor(self._threads, _try_in_thread, call, chunks)
-            reply, notebook = done or await run_in_threadpool(self._helpers.answer, call)
+            is_gone = scope["state"]["is_gone"]
+            done = await _run_in_turn(is_gone, self._threads, _try_in_thread, call, chunks)
+            reply, notebook = done or await _run_in_turn(
+                is_gone, self._waiters, self._helpers.answer, call
+            )
             self._recorder.take(served.name, notebook)
             if shadows:
                 self._shadows.follow(call, reply.rows)
@@ -127,6 +132,19 @@ class Predictor:
         self._shadows.close(_SECONDS_FOR_SHADOWS)
         self._recorder.close()
         self._helpers.close()
+
+
+def _run_in_turn(
+    is_gone: Callable[[], bool], pool: ThreadPoolExecutor, step: Callable[..., Result], *inputs: Any
+) -> asyncio.Future[Result]:
+    """Nothing is begun for a client that left while it waited."""
+
+    def run() -> Result:
+        if is_gone():
+            raise ClientDisconnect
+        return step(*inputs)
+
+    return asyncio.get_running_loop().run_in_executor(pool, copy_context().run, run)
 
 
 def _try_in_thread(call: Call, chunks: list[bytes]) -> tuple[Reply, Notebook] | None:

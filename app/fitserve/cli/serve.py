@@ -1,6 +1,7 @@
 """`fitserve serve`: the API's processes, a worker beside them, and the opening words."""
 
 import multiprocessing
+import resource
 import signal
 import socket
 import sys
@@ -33,6 +34,13 @@ def run_service(
 ) -> None:
     configure_logs()
     settings.admin_key()
+    # Each connection is a file, and the usual limit on those is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        wanted = max(soft, 2 * settings.max_connections)
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
+        )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -47,6 +55,7 @@ def run_service(
         http="fitserve.api.connection:Connection",
         workers=processes,
         ws="none",
+        log_config=None,
         log_level="warning",
         access_log=False,
         proxy_headers=False,

@@ -10,11 +10,16 @@ from sqlalchemy import URL, Select, create_engine, event, exc, func, make_url, s
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from fitserve.errors import InvalidRequest, Unavailable
+from fitserve.errors import InvalidRequest, OutOfReach
 from fitserve.registry.records import Record
 from fitserve.settings import Settings
 
 PAGE_SIZE = 100
+# Without the last four, a query to a machine that has vanished would wait for hours.
+POSTGRESQL_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 10_000}
+POSTGRESQL_OPTIONS |= {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
+IDLE_WRITER_SECONDS = 15
+_OUTAGES = exc.OperationalError, exc.InterfaceError, exc.TimeoutError
 
 
 class Database:
@@ -33,7 +38,7 @@ class Database:
         self.url = url.render_as_string(hide_password=False)
         self.engine = create_engine(
             url,
-            connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 5},
+            connect_args={"timeout": 30} if self.is_sqlite else POSTGRESQL_OPTIONS,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
             json_serializer=lambda value: orjson.dumps(value).decode(),
@@ -49,8 +54,12 @@ class Database:
         try:
             with Session(self.engine, expire_on_commit=False) as session:
                 yield session
-        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
-            raise Unavailable("The database is out of reach. Try again shortly.") from error
+        except exc.SQLAlchemyError as error:
+            if isinstance(error, _OUTAGES) or getattr(error, "connection_invalidated", False):
+                raise OutOfReach(
+                    "The database is out of reach or full. Try again shortly."
+                ) from error
+            raise
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
@@ -59,6 +68,10 @@ class Database:
             if self.is_sqlite:
                 # SQLite would take its lock at the first write, after our reads had gone stale.
                 session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                # A process that is paused in mid-transaction must not keep its locks.
+                setting = f"idle_in_transaction_session_timeout = '{IDLE_WRITER_SECONDS}s'"
+                session.connection().exec_driver_sql(f"SET LOCAL {setting}")
             yield session
 
 

@@ -12,6 +12,7 @@ from threading import Lock
 from time import time
 from typing import Any
 
+from structlog.contextvars import bound_contextvars, get_contextvars
 from threadpoolctl import threadpool_limits
 
 from fitserve.errors import FitserveError, Unavailable
@@ -51,8 +52,8 @@ class Helpers:
                 self._most, HELPERS.context(), _start
             )
         try:
-            return pool.submit(task, *arguments).result()
-        except BrokenProcessPool as error:
+            return pool.submit(_within, get_contextvars(), task, *arguments).result()
+        except (BrokenProcessPool, EOFError, ConnectionError) as error:
             with self._lock:
                 self._pool = None if self._pool is pool else self._pool
             raise Unavailable(
@@ -75,6 +76,11 @@ def answer_apart(call: Call) -> tuple[Reply, Notebook]:
     if call.keeping:
         notebook.keep(call.answered, call.keeping, time())
     return reply, notebook.bind()
+
+
+def _within(context: dict[str, Any], task: Callable[..., Result], *arguments: Any) -> Result:
+    with bound_contextvars(**context):
+        return task(*arguments)
 
 
 def _start() -> None:

@@ -6,13 +6,14 @@ from typing import Any
 
 from sqlalchemy.exc import IntegrityError
 
-from fitserve.errors import InvalidRequest, Unavailable
-from fitserve.registry import datasets, models
+from fitserve.errors import InvalidRequest, Overloaded, Unavailable
+from fitserve.logs import log
+from fitserve.registry import datasets, jobs, models
 from fitserve.registry.blobs import storing, sweep_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.log import forget
 from fitserve.registry.queue import Queue
-from fitserve.registry.records import AliasRecord, DatasetRecord
+from fitserve.registry.records import AliasRecord, DatasetRecord, now
 from fitserve.schemas.base import validate
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import VersionDetails
@@ -40,7 +41,7 @@ class Service:
         self.store = Store(settings)
         self.versions = Versions(self.database, self.store, settings.model_cache_bytes)
         self.callers = Callers(self.database, settings)
-        self.is_ready = False
+        self.is_ready = self.is_stopping = False
         self._queue = Queue(self.database)
 
     def add_dataset(self, upload: Upload, caller: Caller) -> DatasetRecord:
@@ -115,6 +116,7 @@ class Service:
         job_id: str | None = None,
     ) -> Job:
         used = request["dataset"], request.get("validation", {}).get("dataset")
+        started = now()
 
         def enqueue() -> Job:
             with self.database.writing() as session:
@@ -123,13 +125,22 @@ class Service:
                 for dataset_id in sorted(filter(None, used)):
                     datasets.get_dataset(session, dataset_id, caller, lock=True)
                 job = self._queue.add(session, request, caller.id, key=key, job_id=job_id)
+                # A repeat of an Idempotency-Key adds nothing, and so is never refused.
+                is_new = job.created_at >= started
+                if is_new and jobs.count_active(session)["queued"] > self.settings.max_queued_jobs:
+                    raise Overloaded(
+                        f"{self.settings.max_queued_jobs:,} jobs are waiting already. Try again "
+                        "later, add workers, or raise FITSERVE_MAX_QUEUED_JOBS."
+                    )
                 return Job.model_validate(job)
 
         try:
-            return enqueue()
+            job = enqueue()
         except IntegrityError:
             # Another request with this key won the race, and its job is now there to be found.
-            return enqueue()
+            job = enqueue()
+        log.info("job accepted", job=job.id, model=job.model)
+        return job
 
     def subject(self, reference: str) -> Subject:
         route = self.versions.route(reference)

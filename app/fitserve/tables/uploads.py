@@ -5,12 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Semaphore
 from typing import Any, TypeVar
 
 import polars as pl
 
 from fitserve.errors import InvalidTable, TooLarge
-from fitserve.processes import Crash, OutOfMemory, Supervisor
+from fitserve.processes import Crash, OutOfMemory, Supervisor, count_cores
 from fitserve.schemas.datasets import ColumnProfile, ReadOptions
 from fitserve.settings import MIB, Settings
 from fitserve.storage import digest_of
@@ -25,7 +26,10 @@ from fitserve.tables.styles import Styles
 Result = TypeVar("Result")
 
 _LIGHT_BYTES = MIB // 4
-HELPERS = Supervisor(preload=["fitserve.serving.helpers", "fitserve.serving.vetting"])
+HELPERS = Supervisor(
+    preload=["fitserve.serving.helpers", "fitserve.serving.vetting"],
+    turns=Semaphore(max(2, count_cores())),
+)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Carries one job from its start to its end."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from threading import Event
+from math import inf
+from threading import Event, Lock
 from time import monotonic
 from typing import Any, TypeVar
 
-from fitserve.errors import FitFailed, FitserveError, Unavailable
+from fitserve.errors import FitFailed, FitserveError, OutOfReach, Unavailable
 from fitserve.logs import log, log_fault
 from fitserve.processes import Crash, OutOfMemory, OutOfTime, Supervisor, call_by_name
 from fitserve.registry import datasets, jobs, models, vacancies
@@ -27,7 +28,6 @@ from fitserve.training.outcome import Trained
 Result = TypeVar("Result")
 _CHILD, _BATCH = "fitserve.worker.child", "fitserve.serving.batch"
 FITS = Supervisor(preload=[_BATCH, _CHILD])
-_SECONDS_OF_PATIENCE = 120
 _SECONDS_BETWEEN_WRITES = _SECONDS_BETWEEN_OFFERS = 0.25
 
 
@@ -37,28 +37,42 @@ class JobRunner:
     database: Database
     store: Store
     stopping: Event = field(default_factory=Event)
+    _last_chances: Lock = field(default_factory=Lock)
 
     def run(self, job_id: str) -> None:
         """Safe to repeat: only a job's latest attempt can change it, and only until it ends."""
+        with suppress(_Stopping):
+            # A job that kills its worker takes the others with it. Their last tries are made one at
+            # a time, so that it alone is failed.
+            is_suspect = self._patiently(self._is_suspect, job_id, seconds=inf)
+            with self._last_chances if is_suspect else nullcontext():
+                self._try(job_id)
+
+    def _try(self, job_id: str) -> None:
         cause = "its worker died"
         while not self.stopping.is_set():
-            attempt = self._patiently(self._start, job_id, cause)
+            attempt = self._patiently(self._start, job_id, cause, seconds=inf)
             if attempt is None:
                 return
-            log.info("job started", job=job_id, attempt=attempt.number)
+            log.info("job started", attempt=attempt.number)
             try:
                 if not self._carry_out(attempt):
                     self._release(attempt)
                 return
             except Crash as crash:
                 cause = f"the fit's process {crash}"
-                log.warning("fit crashed", job=job_id, cause=cause)
+                log.warning("fit crashed", cause=cause)
+            except _Stopping:
+                self._release(attempt)
             except Exception as error:
-                failure = (
-                    error if isinstance(error, FitserveError) else log_fault(error, job=job_id)
-                )
-                self._patiently(self._fail, attempt, failure)
+                failure = error if isinstance(error, FitserveError) else log_fault(error)
+                self._patiently(self._fail, attempt, failure, seconds=inf)
                 return
+
+    def _is_suspect(self, job_id: str) -> bool:
+        with self.database.reading() as session:
+            job = jobs.get_job(session, job_id)
+        return job.status == "running" and job.crashes + 2 == jobs.MAX_CRASHES
 
     def help_searches(self, is_idle: Callable[[], bool]) -> None:
         """Lend this worker's cores to another's search, whenever it has no job of its own."""
@@ -95,11 +109,15 @@ class JobRunner:
         """Return whether the job was finished, rather than cancelled or handed back."""
         kind, arguments = self._patiently(self._load, attempt)
         if kind == "train":
-            if trained := self._supervise(attempt, _CHILD, "fit", *arguments, attempt):
+            if trained := self._patiently(
+                self._supervise, attempt, _CHILD, "fit", *arguments, attempt
+            ):
                 self._patiently(self._publish, attempt, trained)
             return bool(trained)
         with self.settings.scratch_file() as path:
-            if result := self._supervise(attempt, _BATCH, "predict_dataset", *arguments, path):
+            if result := self._patiently(
+                self._supervise, attempt, _BATCH, "predict_dataset", *arguments, path
+            ):
                 self._patiently(self._store_result, attempt, result)
             return bool(result)
 
@@ -155,7 +173,7 @@ class JobRunner:
             if job := jobs.held_job(session, attempt):
                 job.result = datasets.add_dataset(session, result.facts, job.key).id
                 jobs.finish_job(job, result.facts.warnings)
-                log.info("job succeeded", job=job.id, result=job.result)
+                log.info("job succeeded", result=job.result)
 
     def _publish(self, attempt: Attempt, trained: Trained) -> None:
         artifact, evidence = digest_of(trained.artifact), digest_of(trained.evidence)
@@ -170,13 +188,13 @@ class JobRunner:
         with storing(self.database, self.store, blobs), self.database.writing() as session:
             if job := jobs.held_job(session, attempt):
                 publish_version(session, job, version, trained.verdict)
-                log.info("job succeeded", job=job.id, model=job.model, version=job.version)
+                log.info("job succeeded", model=job.model, version=job.version)
 
     def _fail(self, attempt: Attempt, error: FitserveError) -> None:
         with self.database.writing() as session:
             if job := jobs.held_job(session, attempt):
                 jobs.fail_job(job, error)
-                log.info("job failed", job=job.id, code=error.code)
+                log.info("job failed", code=error.code)
 
     def _release(self, attempt: Attempt) -> None:
         """Hand the job back if it is still ours, so that its next start counts as no crash."""
@@ -184,12 +202,22 @@ class JobRunner:
             if job := jobs.held_job(session, attempt):
                 job.status, job.progress = "queued", 0.0
 
-    def _patiently(self, action: Callable[..., Result], *arguments: object) -> Result:
-        """Repeat an action through a short outage of the database or the store."""
-        deadline = monotonic() + _SECONDS_OF_PATIENCE
+    def _patiently(
+        self, action: Callable[..., Result], *arguments: object, seconds: float | None = None
+    ) -> Result:
+        """Repeat an action through an outage of the database or the store, or a full disk."""
+        deadline, pause = inf, 0.5
         while True:
             try:
                 return action(*arguments)
-            except Unavailable:
-                if monotonic() > deadline or self.stopping.wait(1):
+            except OutOfReach as error:
+                deadline = min(deadline, monotonic() + (seconds or self.settings.outage_seconds))
+                if monotonic() > deadline:
                     raise
+                log.warning("job waits", cause=str(error))
+                if self.stopping.wait(pause := min(2 * pause, 5)):
+                    raise _Stopping from error
+
+
+class _Stopping(Exception):
+    """The worker was told to stop while a job waited."""

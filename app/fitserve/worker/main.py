@@ -1,6 +1,7 @@
 """The worker process: takes jobs from the durable queue until it is told to stop."""
 
 import os
+import shutil
 import signal
 from contextlib import suppress
 from threading import Event, Semaphore, Thread
@@ -8,12 +9,14 @@ from typing import NoReturn
 from uuid import uuid4
 
 from dbos import DBOS, DBOSPortableJSONSerializer
+from structlog.contextvars import bound_contextvars
 
 from fitserve.errors import Unavailable
+from fitserve.leftovers import hold_sockets
 from fitserve.logs import configure_logs, log
 from fitserve.processes import on_parent_exit
 from fitserve.registry import queue
-from fitserve.registry.database import Database
+from fitserve.registry.database import IDLE_WRITER_SECONDS, POSTGRESQL_OPTIONS, Database
 from fitserve.settings import Settings
 from fitserve.storage import Store
 from fitserve.worker.jobs import FITS, JobRunner
@@ -42,7 +45,7 @@ def run_worker(settings: Settings) -> NoReturn:
     def fit(job_id: str) -> None:
         try:
             running.add(job_id)
-            with slots:
+            with slots, bound_contextvars(job=job_id):
                 runner.run(job_id)
         finally:
             running.discard(job_id)
@@ -63,6 +66,10 @@ def run_worker(settings: Settings) -> NoReturn:
             "system_database_url": database.url,
             "serializer": DBOSPortableJSONSerializer(),
             "run_migrations": False,
+            "sys_db_idle_transaction_timeout_sec": IDLE_WRITER_SECONDS,
+            "db_engine_kwargs": {}
+            if database.is_sqlite
+            else {"connect_args": {**POSTGRESQL_OPTIONS}},
             "log_level": "WARNING",
         }
     )
@@ -86,5 +93,6 @@ def run_worker(settings: Settings) -> NoReturn:
     with suppress(Unavailable):
         upkeep.sign_off()
     log.info("worker stopped", worker=worker_id)
+    shutil.rmtree(hold_sockets(), ignore_errors=True)
     # An ordinary exit would wait for the steps that were left pending above.
     os._exit(0)

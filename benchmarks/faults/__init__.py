@@ -1,0 +1,1 @@
+"""A seeded harness that breaks a running service, and checks what it promises."""
