@@ -49,9 +49,10 @@ class Result:
     rate: float
     """Correct answers a second."""
     median_ms: float
+    count: float
 
 
-def load(url, bodies, connections, check=None, headers=None, core=CLIENT_CORE):
+def load(url, bodies, connections, check=None, headers=None, core=CLIENT_CORE, is_alone=True):
     """`check` gets the responses to the bodies, which every answer under load must then equal."""
     headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"} | (
         headers or {}
@@ -71,10 +72,10 @@ def load(url, bodies, connections, check=None, headers=None, core=CLIENT_CORE):
         command += ["--timeout=60s", "-s", "script.lua", url, "--", str(len(bodies))]
         output = subprocess.check_output(command, cwd=folder, text=True)
     # What wrk left unanswered must not run on into the next measurement.
-    wait_until(lambda: psutil.cpu_percent(0.2, percpu=True)[SERVER_CORE] < 30)
+    wait_until(lambda: not is_alone or psutil.cpu_percent(0.2, percpu=True)[SERVER_CORE] < 30)
     count, wrong, seconds, median = map(float, re.search("RESULT (.*)", output)[1].split())
     assert wrong <= count / 1000, output
-    return Result((count - wrong) / seconds, median)
+    return Result((count - wrong) / seconds, median, count)
 
 
 def pin(pid, cores):

@@ -17,8 +17,9 @@ from fitserve.logs import log
 from fitserve.settings import Settings
 
 # By default obstore would try for three minutes, yet give up on any transfer after 30 seconds.
-# As `client_options`, these would displace the environment's, such as AWS_ALLOW_HTTP.
 _CLIENT: Any = {"connect_timeout": "5s", "read_timeout": "30s", "timeout": "6h"}
+# Only an endpoint that is given as `http://` goes without TLS.
+_CLIENT["allow_http"] = True
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
 _SECONDS_TO_WRITE = 600
 
@@ -41,7 +42,12 @@ class Store:
         self._settings = settings
         location = settings.storage_url or str(settings.folder("store"))
         if "://" in location and not location.startswith("file://"):
-            self._objects = from_url(location, config=_CLIENT, retry_config=_RETRIES)
+            try:
+                self._objects = from_url(location, client_options=_CLIENT, retry_config=_RETRIES)
+            except (BaseError, ValueError) as error:
+                raise Unavailable(
+                    f"FITSERVE_STORAGE_URL cannot be used: {str(error).splitlines()[0]}"
+                ) from error
         else:
             folder = Path(location.removeprefix("file://"))
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

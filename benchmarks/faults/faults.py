@@ -173,7 +173,8 @@ class Faults:
         form = "Content-Type: multipart/form-data; boundary=b\r\n\r\n--b\r\n"
         form += 'Content-Disposition: form-data; name="file"; filename="f"\r\n'
         for path, more in (("/datasets", ""), ("/models", form)):
-            head = f"POST {path} HTTP/1.1\r\nAuthorization: Bearer {KEY}\r\nContent-Length: 9000000\r\n"
+            head = f"POST {path} HTTP/1.1\r\nAuthorization: Bearer {KEY}\r\n"
+            head += "Content-Length: 9000000\r\n"
             with socket.create_connection(address) as link:
                 link.sendall(
                     f"{head}{more}\r\ndropped,b\n".encode()
@@ -246,7 +247,7 @@ class Faults:
     def _warm_apis(self):
         """Wait until both processes serve, and have met the version."""
         for client in connect_to_each(self._rig.server, self._client.headers):
-            with client:
+            with closing(client):
                 self._traffic.insist(client, "POST", f"/predict/{MODEL}", json={"rows": ROWS})
         wait_until(lambda: self._traffic.is_steady_for(0.2))
         self._traffic.insist(self._client, "GET", "/ready")

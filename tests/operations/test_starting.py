@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.server import Command, Server
 
+pytestmark = pytest.mark.one_backend
+
 
 def test_a_first_start_makes_a_private_key_and_prints_a_curl_line_that_predicts(tmp_path):
     folder = tmp_path / "it's here"
@@ -38,6 +40,7 @@ def test_the_example_is_trained_once(tmp_path):
     [
         ({"worker_jobs": "many"}, "FITSERVE_WORKER_JOBS"),
         ({"database_url": "mysql://user:secret@127.0.0.1/db"}, "FITSERVE_DATABASE_URL"),
+        ({"storage_url": "ftp://127.0.0.1/store"}, "FITSERVE_STORAGE_URL"),
         ({}, "Cannot listen"),
     ],
 )

@@ -121,7 +121,11 @@ class Server(Command):
         self.url = self.wait_for(r"fitserve is at (\S+)")[1]
         headers = {"Authorization": f"Bearer {KEY}"}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
-        wait_until(lambda: self.http.get("/ready").is_success)
+        try:
+            wait_until(lambda: self.http.get("/ready").is_success)
+        except BaseException:
+            self.stop()
+            raise
 
     def stop(self, how=signal.SIGTERM):
         self.http.close()

@@ -19,6 +19,7 @@ from fitserve.processes import call_by_name
 from fitserve.serving.callers import RateLimits
 from fitserve.serving.tally import Tally
 from fitserve.settings import Settings
+from fitserve.storage import Store
 
 _SECONDS_TO_DRAIN = 10
 
@@ -33,7 +34,9 @@ def run_service(
     with_example: bool,
 ) -> None:
     configure_logs()
+    # What would fail in each process as it starts, again and again, fails here once.
     settings.admin_key()
+    Store(settings)
     # Each connection is a file, and the usual limit on those is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
