@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: run install test lint typecheck format check migrate
 
@@ -10,7 +11,8 @@ run: .venv/.service
 install: .venv/.tools
 
 test: install .venv/.clients
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+	$(PYTEST) --postgresql $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

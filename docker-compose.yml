@@ -25,6 +25,7 @@ services:
     ports:
       - 127.0.0.1:8000:8000
 
+  # It has no port and no name of its own, so `--scale worker=N` runs several.
   worker:
     <<: *fitserve
     command: [worker]
