@@ -76,7 +76,7 @@ def delete_version(
 ) -> None:
     """One that an alias or the traffic names gives a 409. Its number is never used again."""
     with service.database.writing() as session:
-        number = models.delete_version(session, name, version)
+        number = models.delete_version(session, name, version).version
     service.reclaim(model=name, version=number)
 
 

@@ -1,20 +1,24 @@
 """Where a model's callers are sent: aliases, their history, and traffic."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from fitserve.errors import Conflict, InvalidRequest, NotFound, quote
-from fitserve.registry.models import LATEST, LIVE, get_model, get_version
+from fitserve.registry.models import LATEST, LIVE, get_latest, get_model, get_version
 from fitserve.registry.records import AliasMoveRecord, AliasRecord, ModelRecord, VersionRecord
 from fitserve.registry.revision import begin_change
 from fitserve.schemas.interface import describe_changes
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import AliasRequest, Traffic, TrafficRequest
 
-_NAMES_IN_A_QUERY = 500
+_KEYS_IN_A_QUERY = 250
+_NO_TRAFFIC = Traffic()
+
+Key = tuple[str, str]
+"""A model, and a number, an alias, `latest`, or "" for the bare name."""
 
 
 @dataclass(frozen=True)
@@ -26,23 +30,47 @@ class Routing:
     traffic: Traffic | None = None
 
 
-def get_routings(session: Session, names: Iterable[str]) -> dict[tuple[str, str], Routing]:
-    """Return those of each number, alias and `latest`, and under "" that of the bare name."""
-    found, listed = {}, list(names)
-    for start in range(0, len(listed), _NAMES_IN_A_QUERY):
-        some = listed[start : start + _NAMES_IN_A_QUERY]
-        # One statement, so that a move of `live` and the end of its split are seen together.
-        aliases = select(AliasRecord, ModelRecord.traffic).where(AliasRecord.model.in_(some))
-        for alias, traffic in session.execute(aliases.where(ModelRecord.name == AliasRecord.model)):
-            routing = found[alias.model, alias.alias] = Routing(alias.version, alias.threshold)
-            if alias.alias == LIVE:
-                found[alias.model, ""] = replace(routing, traffic=Traffic(**traffic or {}))
-        versions = select(VersionRecord.model, VersionRecord.version)
-        for name, number in session.execute(
-            versions.where(VersionRecord.model.in_(some)).order_by(VersionRecord.version)
-        ):
-            found[name, str(number)] = found[name, LATEST] = Routing(number)
+def get_routings(session: Session, keys: Iterable[Key]) -> dict[Key, Routing]:
+    """Return where these references lead, if anywhere. A model's other versions cost nothing."""
+    found: dict[Key, Routing] = {}
+    listed = sorted(keys)
+    for start in range(0, len(listed), _KEYS_IN_A_QUERY):
+        some = listed[start : start + _KEYS_IN_A_QUERY]
+        for find in (_find_aliases, _find_numbers, _find_latest):
+            found |= dict(find(session, some))
     return found
+
+
+def _find_aliases(session: Session, keys: list[Key]) -> Iterator[tuple[Key, Routing]]:
+    if not (keys := [key for key in keys if not (key[1].isdecimal() or key[1] == LATEST)]):
+        return
+    # One statement, so that a move of `live` and the end of its split are seen together.
+    query = select(*AliasRecord.__table__.columns, ModelRecord.traffic).where(
+        ModelRecord.name == AliasRecord.model,
+        AliasRecord.model.in_({name for name, _ in keys}),
+        AliasRecord.alias.in_({alias or LIVE for _, alias in keys}),
+    )
+    for one in session.execute(query):
+        yield (one.model, one.alias), Routing(one.version, one.threshold)
+        if one.alias == LIVE:
+            traffic = Traffic(**one.traffic) if one.traffic else _NO_TRAFFIC
+            yield (one.model, ""), Routing(one.version, one.threshold, traffic)
+
+
+def _find_numbers(session: Session, keys: list[Key]) -> Iterator[tuple[Key, Routing]]:
+    if keys := [key for key in keys if key[1].isdecimal()]:
+        query = select(VersionRecord.model, VersionRecord.version).where(
+            VersionRecord.model.in_({name for name, _ in keys}),
+            VersionRecord.version.in_({int(number) for _, number in keys}),
+        )
+        for name, number in session.execute(query):
+            yield (name, str(number)), Routing(number)
+
+
+def _find_latest(session: Session, keys: list[Key]) -> Iterator[tuple[Key, Routing]]:
+    if names := [name for name, selector in keys if selector == LATEST]:
+        for name, number in get_latest(session, names).items():
+            yield (name, LATEST), Routing(number)
 
 
 def move_alias(

@@ -45,16 +45,17 @@ def get_facts(session: Session, dataset_id: str, caller: Caller) -> TableFacts:
     return TableFacts.model_validate(get_dataset(session, dataset_id, caller), from_attributes=True)
 
 
-def delete_dataset(session: Session, dataset_id: str, caller: Caller) -> None:
+def delete_dataset(session: Session, dataset_id: str, caller: Caller) -> DatasetRecord:
     record = get_dataset(session, dataset_id, caller, lock=True)
     owners = session.scalars(select(DatasetOwnerRecord).filter_by(dataset=dataset_id)).all()
     if caller.models is not None and len(owners) > 1:
         # Others uploaded the same table, and keep it.
         session.delete(next(owner for owner in owners if owner.key == caller.id))
-        return
+        return record
     validates_on = JobRecord.request["validation", "dataset"].as_string()
     is_user = (JobRecord.dataset == dataset_id) | (validates_on == dataset_id)
     users = select(JobRecord.id).where(JobRecord.status.in_(ACTIVE), is_user)
     if job_id := session.scalar(users.limit(1)):
         raise Conflict(f"Job {job_id} is using this dataset. Wait for it, or cancel it.")
     session.delete(record)
+    return record

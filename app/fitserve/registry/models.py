@@ -43,9 +43,7 @@ def describe_models(session: Session, records: Iterable[ModelRecord]) -> list[Mo
     aliases: dict[str, dict[str, int]] = defaultdict(dict)
     for alias in session.scalars(select(AliasRecord).where(AliasRecord.model.in_(by_name))):
         aliases[alias.model][alias.alias] = alias.version
-    highest = select(VersionRecord.model, func.max(VersionRecord.version))
-    highest = highest.where(VersionRecord.model.in_(by_name)).group_by(VersionRecord.model)
-    latest = dict(session.execute(highest).all())
+    latest = get_latest(session, by_name)
     return [
         Model(
             name=name,
@@ -57,6 +55,14 @@ def describe_models(session: Session, records: Iterable[ModelRecord]) -> list[Mo
         for name, record in by_name.items()
         if name in latest
     ]
+
+
+def get_latest(session: Session, names: Iterable[str]) -> dict[str, int]:
+    """Return the highest version of each model that has one."""
+    # Unlike GROUP BY, this reads only the end of each model's run in the index.
+    highest = select(func.max(VersionRecord.version)).where(VersionRecord.model == ModelRecord.name)
+    query = select(ModelRecord.name, highest.scalar_subquery()).where(ModelRecord.name.in_(names))
+    return {name: number for name, number in session.execute(query) if number}
 
 
 def get_aliases(session: Session, name: str) -> dict[int, list[str]]:
@@ -91,8 +97,7 @@ def get_version(session: Session, name: str, selector: str) -> VersionRecord:
     )
 
 
-def delete_version(session: Session, name: str, selector: str) -> int:
-    """Return the number that it had."""
+def delete_version(session: Session, name: str, selector: str) -> VersionRecord:
     begin_change(session)
     record = get_version(session, name, selector)
     if aliases := get_aliases(session, name)[record.version]:
@@ -107,7 +112,7 @@ def delete_version(session: Session, name: str, selector: str) -> int:
         )
     _check_unused(session, model=name, version=record.version)
     session.delete(record)
-    return record.version
+    return record
 
 
 def delete_model(session: Session, name: str) -> None:

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Index,
     Integer,
     MetaData,
+    Table,
     Text,
     TypeDecorator,
     UniqueConstraint,
@@ -90,6 +91,7 @@ class DatasetOwnerRecord(Record):
     """A key that has uploaded a dataset. Equal uploads are one dataset, so it may have several."""
 
     __tablename__ = "dataset_owners"
+    __table_args__ = (Index(None, "key", "dataset"),)
 
     dataset: Mapped[str] = mapped_column(
         ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
@@ -99,6 +101,11 @@ class DatasetOwnerRecord(Record):
 
 class JobRecord(Record):
     __tablename__ = "jobs"
+    __table_args__ = (
+        Index(None, "model", "serial"),
+        Index(None, "status", "serial"),
+        Index(None, "model", "status", "serial"),
+    )
 
     serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
@@ -106,10 +113,10 @@ class JobRecord(Record):
     kind: Mapped[str] = mapped_column(server_default="train")
     key: Mapped[str] = mapped_column(server_default="admin")
     """The id of the key that started it."""
-    model: Mapped[str] = mapped_column(index=True)
+    model: Mapped[str]
     dataset: Mapped[str] = mapped_column(index=True)
     request: Mapped[dict[str, Any]]
-    status: Mapped[str] = mapped_column(default="queued", index=True)
+    status: Mapped[str] = mapped_column(default="queued")
     progress: Mapped[float] = mapped_column(default=0.0)
     attempt: Mapped[int] = mapped_column(default=0)
     """Counts the starts. Only the latest may report on the job or end it."""
@@ -169,6 +176,7 @@ class AliasRecord(Record):
 
 class AliasMoveRecord(Record):
     __tablename__ = "alias_moves"
+    __table_args__ = (Index(None, "model", "alias", "serial"),)
 
     serial: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
     model: Mapped[str] = mapped_column(ForeignKey("models.name"), index=True)
@@ -226,6 +234,11 @@ class VacancyRecord(Record):
     order: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     result: Mapped[str | None]
     """The digest of a blob."""
+
+
+def is_in_log(table: Table) -> bool:
+    """Whether, on SQLite, its rows are in the log's file. Such a table must be named for it."""
+    return table.name.startswith("log_")
 
 
 class PageRecord(Record):

@@ -17,7 +17,7 @@ from sqlalchemy import select
 from fitserve.errors import FitserveError, InvalidRows, NotFound, quote
 from fitserve.logs import log
 from fitserve.registry import models
-from fitserve.registry.aliases import Routing, get_routings
+from fitserve.registry.aliases import Key, Routing, get_routings
 from fitserve.registry.database import Database
 from fitserve.registry.records import AliasRecord
 from fitserve.registry.revision import get_revision
@@ -150,10 +150,11 @@ class Versions:
         if revision == self._revision:
             return
         with self._lock:
+            keys = {reference: _key_of(reference) for reference in self._routes}
             with self._database.reading() as session:
-                routings = get_routings(session, {name for name, _ in self._by_number})
+                routings = get_routings(session, keys.values())
             for reference, old in list(self._routes.items()):
-                if routings.get(_key_of(reference)) == old.routing:
+                if routings.get(keys[reference]) == old.routing:
                     continue
                 try:
                     self._install(reference, self._resolve(reference))
@@ -186,7 +187,8 @@ class Versions:
             record = models.get_version(session, name, selector)
             routing = Routing(record.version)
             if not (selector.isdecimal() or selector == models.LATEST):
-                routing = get_routings(session, [name]).get(_key_of(reference), routing)
+                key = _key_of(reference)
+                routing = get_routings(session, [key]).get(key, routing)
             traffic = routing.traffic or Traffic()
             identities = {
                 number: (name, number, models.get_version(session, name, str(number)).artifact_blob)
@@ -227,7 +229,7 @@ class Versions:
                     self.size -= self._by_number.pop(served.name).size
 
 
-def _key_of(reference: str) -> tuple[str, str]:
+def _key_of(reference: str) -> Key:
     return parse_reference(reference) if "@" in reference else (reference, "")
 
 
