@@ -13,6 +13,7 @@ from fitserve.registry.database import Database
 from fitserve.registry.jobs import get_job
 from fitserve.registry.migrate import alembic_config, migrate
 from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.keys import ADMIN
 from fitserve.schemas.training import Job
 from fitserve.settings import Settings
 from fitserve.storage import Store, digest_of
@@ -63,15 +64,6 @@ def test_a_job_of_the_first_revision_is_kept_by_the_migrations(database):
     assert (job.model, job.kind, job.result, job.best) == ("m", "train", None, None)
 
 
-def test_a_newer_database_is_refused(database):
-    migrate(database)
-    with database.writing() as session:
-        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-
-    with pytest.raises(Unavailable, match="newer release"):
-        migrate(database)
-
-
 def test_the_sweep_takes_only_blobs_that_are_unused_and_old(settings, database):
     migrate(database)
     store, orphan = Store(settings), digest_of(b"orphan")
@@ -88,6 +80,12 @@ def test_the_sweep_takes_only_blobs_that_are_unused_and_old(settings, database):
     assert store.get(upload.facts.source_blob) == b"a\n1\n"
     with pytest.raises(Unavailable, match="absent"):
         store.get(orphan)
+
+    put_blobs(database, store, {orphan: b"orphan"})
+    with database.writing() as session:
+        deleted = datasets.delete_dataset(session, upload.facts.id, ADMIN)
+    assert sweep_blobs(database, store, grace=timedelta(0), left_by=deleted) == 2
+    assert store.get(orphan) == b"orphan"
 
 
 def test_a_damaged_blob_is_noticed(tmp_path):

@@ -1,6 +1,7 @@
 """The `fitserve` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,15 +55,48 @@ def migrate() -> None:
         typer.echo("The database is up to date.")
 
 
+@app.command()
+def backup(path: Annotated[Path, typer.Argument(help="The new file to write.")]) -> None:
+    """Write the database and the store to one file. The service may be running."""
+    with _configured() as settings:
+        from fitserve.backup.writing import write_backup
+
+        # As at Ctrl-C, the unfinished file is then removed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        write_backup(settings, path)
+        typer.echo(f"Wrote {path} ({path.stat().st_size:,} bytes). The admin key is not in it.")
+
+
+@app.command()
+def restore(path: Annotated[Path, typer.Argument(help="A file from `fitserve backup`.")]) -> None:
+    """Load a backup into an empty installation. Its service may be running."""
+    with _configured() as settings:
+        from fitserve.backup.restoring import restore_backup
+
+        taken = restore_backup(settings, path)
+        typer.echo(f"Restored the backup of {taken:%Y-%m-%d %H:%M %Z}, but for the admin key.")
+
+
 @contextmanager
 def _prepared() -> Iterator["Settings"]:
-    """Read the settings and migrate. Expected failures end the command with one line."""
+    """Read the settings and migrate."""
+    with _configured() as settings:
+        from fitserve.registry import migrate
+        from fitserve.registry.database import Database
+
+        database = Database(settings)
+        migrate.migrate(database)
+        database.engine.dispose()
+        yield settings
+
+
+@contextmanager
+def _configured() -> Iterator["Settings"]:
+    """Read the settings. Expected failures end the command with one line."""
     from importlib.metadata import version
 
     from pydantic import ValidationError
 
-    from fitserve.registry import migrate
-    from fitserve.registry.database import Database
     from fitserve.settings import Settings
 
     # Whatever the service writes is private to its user.
@@ -80,9 +114,6 @@ def _prepared() -> Iterator["Settings"]:
             cache = settings.folder("cache") / version("fitserve")
             os.environ.setdefault("NUMBA_CACHE_DIR", str(cache / "numba"))
             os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
-        database = Database(settings)
-        migrate.migrate(database)
-        database.engine.dispose()
         yield settings
     except (FitserveError, OSError) as error:
         cause = getattr(error.__cause__, "orig", None)

@@ -145,7 +145,8 @@ def sweep_log(registry: Database, log: Database) -> None:
             *count_rows(session),
             *list_watched(session, Span(now() - timedelta(days=1), now())),
         }
-    with registry.reading() as session:
+    # On SQLite, the lock waits for a restore whose log has come before its versions.
+    with registry.writing() as session:
         for model, version in session.execute(select(VersionRecord.model, VersionRecord.version)):
             names -= {(model, version), (model, OUTCOMES)}
     for model, version in names:

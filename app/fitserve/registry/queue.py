@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from fitserve.errors import InvalidRequest
 from fitserve.registry.database import Database
+from fitserve.registry.jobs import ACTIVE
 from fitserve.registry.records import JobRecord
 from fitserve.schemas.algorithms import AUTO
 
@@ -63,6 +64,18 @@ class Queue:
         )
         session.add(job)
         session.flush()
+        self._enqueue(session, job)
+        return job
+
+    def add_unfinished(self, session: Session) -> None:
+        """Enqueue the jobs that were queued or running in another installation, in their order."""
+        active = select(JobRecord).where(JobRecord.status.in_(ACTIVE))
+        for job in session.scalars(active.order_by(JobRecord.serial)).all():
+            job.status, job.progress, job.best = "queued", 0.0, None
+            self._enqueue(session, job)
+
+    def _enqueue(self, session: Session, job: JobRecord) -> None:
+        request = job.request
         is_search = request.get("algorithm") == AUTO or request.get("params", {}).get("tune")
         options = EnqueueOptions(
             workflow_name=WORKFLOW,
@@ -71,4 +84,3 @@ class Queue:
             app_version=APPLICATION_VERSION,
         )
         self._client.enqueue_in_transaction(session, options, job.id)
-        return job

@@ -1,0 +1,1 @@
+"""An installation as one file, whichever database and store it has."""
