@@ -51,6 +51,21 @@ def test_an_old_queued_job_ends_and_an_old_dataset_trains_again(old):
     assert [one["estimate"] for one in second] == pytest.approx([one["estimate"] for one in first])
 
 
+def test_loaded_references_follow_a_new_version_and_its_deletion(old):
+    def ask(reference):
+        return old.http.post(f"/predict/{reference}", json=old.get("/predict/churn/example"))
+
+    exported = (old.release / "churn.fitserve").read_bytes()
+    assert ask("churn@latest").json()["version"] == 3
+    succeeded(old.http.post("/models/churn/import", content=exported))
+    assert [ask(one).json()["version"] for one in ("churn@latest", "churn@4")] == [4, 4]
+
+    assert old.http.delete("/models/churn/versions/4").status_code == 204
+
+    assert "no version 4" in refusal(ask("churn@4"), 404)
+    assert [ask(one).json()["version"] for one in ("churn@latest", "churn@careful")] == [3, 2]
+
+
 def test_an_old_exported_file_loads_and_imports(old):
     path = old.release / "churn.fitserve"
     asked = next(one for one in read_questions(old.release) if one["path"] == "/predict/churn@1")

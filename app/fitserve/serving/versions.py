@@ -150,6 +150,9 @@ class Versions:
         if revision == self._revision:
             return
         with self._lock:
+            if revision == self._revision:
+                # Another thread has just done it.
+                return
             keys = {reference: _key_of(reference) for reference in self._routes}
             with self._database.reading() as session:
                 routings = get_routings(session, keys.values())
