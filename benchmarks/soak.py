@@ -16,7 +16,12 @@ from benchmarks.load import load
 from tests.support.server import UNVALIDATED, is_running
 
 MINUTES = float(sys.argv[1]) if len(sys.argv) > 1 else 20
-FIT = {"name": "m", "target": "label", "exclude": ["y"], "params": {"trees": 50, "early_stopping": False}}
+FIT = {
+    "name": "m",
+    "target": "label",
+    "exclude": ["y"],
+    "params": {"trees": 50, "early_stopping": False},
+}
 
 
 def churn_versions(server, turn):
@@ -36,14 +41,18 @@ def main():
         server.train(numeric_table(2000), **FIT, validation=UNVALIDATED)
         table, done = numeric_table(20_000, seed=1).drop("y", "label"), Event()
         rows, text = table.rows(), table.head(2000).write_csv()
-        singles = [json.dumps({"rows": [one], "ids": [number]}) for number, one in enumerate(rows[:200])]
+        singles = [
+            json.dumps({"rows": [one], "ids": [number]}) for number, one in enumerate(rows[:200])
+        ]
 
         def flood(_):
             return load(f"{server.url}/predict/m@1", singles, 32, is_alone=False).count
 
         def ask_heavily(turn):
             ids = list(range(turn * 500, turn * 500 + 500))
-            with httpx.Client(base_url=server.url, headers=server.http.headers, trust_env=False, timeout=300) as client:
+            with httpx.Client(
+                base_url=server.url, headers=server.http.headers, trust_env=False, timeout=300
+            ) as client:
                 assert client.post("/predict/m", json={"rows": [["bad"] * 20]}).status_code == 422
                 for path, body in (
                     ("/predict/m", {"json": {"rows": rows}}),
@@ -64,14 +73,32 @@ def main():
             for _ in range(int(60 * MINUTES)):
                 time.sleep(1)
                 others = [one for one in server.descendants() if is_running(one)]
-                samples.append([api.memory_info().rss / 1e6, resident_bytes(others) / 1e6, api.num_fds(), api.num_threads(), len(others)])
+                samples.append(
+                    [
+                        api.memory_info().rss / 1e6,
+                        resident_bytes(others) / 1e6,
+                        api.num_fds(),
+                        api.num_threads(),
+                        len(others),
+                    ]
+                )
         finally:
             done.set()
         requests, heavy, versions = (task.result() for task in tasks)
         assert '"event": "fault"' not in server.output
-    header("median, by fifths", "API, MB", "the other processes, MB", "open files", "threads", "processes")
+    header(
+        "median, by fifths",
+        "API, MB",
+        "the other processes, MB",
+        "open files",
+        "threads",
+        "processes",
+    )
     for number, part in enumerate(np.array_split(samples, 5), 1):
-        row(f"to {number * MINUTES / 5:g} min", *(f"{value:,.0f}" for value in np.median(part, axis=0)))
+        row(
+            f"to {number * MINUTES / 5:g} min",
+            *(f"{value:,.0f}" for value in np.median(part, axis=0)),
+        )
     print(f"\n{sum(requests):,.0f} single rows, {len(heavy)} heavy rounds, {len(versions)} fits")
 
 

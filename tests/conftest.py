@@ -51,14 +51,12 @@ def backend(request):
     if not request.config.getoption("postgresql"):
         yield
         return
-    with running_postgres() as postgres, running_s3() as s3, pytest.MonkeyPatch.context() as patch:
+    with running_postgres() as postgres, running_s3(), pytest.MonkeyPatch.context() as patch:
 
         def settings_for(folder):
             name = sha256(str(folder).encode()).hexdigest()[:16]
             return {"database_url": postgres.database(name), "storage_url": f"s3://fitserve/{name}"}
 
-        for name, value in s3.environment.items():
-            patch.setenv(name, value)
         patch.setattr(Command, "backend", settings_for)
         yield
 
@@ -94,6 +92,12 @@ def name(request):
 @pytest.fixture
 def postgres():
     with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture
+def s3():
+    with running_s3() as running:
         yield running
 
 

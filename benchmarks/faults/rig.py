@@ -98,9 +98,7 @@ def running_rig(database, *, small_disk=False, **settings):
                 stack.enter_context(running_postgres()),
                 stack.enter_context(running_s3()),
             )
-        patch = stack.enter_context(pytest.MonkeyPatch.context())
-        for name, value in ({"TMPDIR": str(root / "tmp")} | (s3.environment if s3 else {})).items():
-            patch.setenv(name, value)
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("TMPDIR", str(root / "tmp"))
         rig = Rig(root, root / "disk", postgres, s3, settings)
         stack.callback(rig.stop)
         try:

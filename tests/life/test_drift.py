@@ -59,7 +59,7 @@ def test_the_column_that_moved_is_named(server, name, change, drifted):
         income["psi"]
         >= 0.999 * ((now - then)[is_full] * np.log(now[is_full] / then[is_full])).sum()
     )
-    figures = server.figures()
+    figures = server.figures_with("fitserve_drifted_features", name, "1")
     assert figures["fitserve_drifted_features", name, "1"] == len(drifted)
     assert figures["fitserve_drift_psi", name, "1", "income"] == pytest.approx(income["psi"])
 

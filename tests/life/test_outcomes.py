@@ -50,7 +50,7 @@ def test_outcomes_join_in_any_order_and_repeats_are_harmless(server, name):
     assert live["confusion_matrix"]["counts"] == matrix.tolist()
     assert live["validation_metrics"]["auc"] == version.report["auc"]
     assert sum(window["rows"] for window in live["windows"]) == 10_000
-    figures = server.figures()
+    figures = server.figures_with("fitserve_live_metric", name, "1", "auc")
     assert figures["fitserve_live_metric", name, "1", "auc"] == pytest.approx(live["auc"])
     assert figures["fitserve_log_rows_total", name, "1", "written"] == 11_001
 

@@ -23,6 +23,8 @@ from tests.support.data import FEATURES, customers
 from tests.support.releases import MADE_UP_KEY, RELEASES, SETTINGS, check_answers, copy_data
 from tests.support.server import Command, Server, wait_until
 
+pytestmark = pytest.mark.one_backend
+
 RELEASE = RELEASES[-1]
 BACKUP = RELEASE / "backup.zip"
 
@@ -52,15 +54,18 @@ def read_all(settings):
     return found
 
 
-def test_an_installation_moves_to_a_running_service_on_postgresql(tmp_path, full, postgres):
+def test_an_installation_moves_to_a_running_service_on_postgresql_and_s3(
+    tmp_path, full, empty, postgres, s3
+):
     with contents.opened(full) as (database, _), database.writing() as session:
         # One more crash would fail it.
         running = update(JobRecord).filter_by(status="queued")
         session.execute(running.values(status="running", attempt=3, crashes=2))
     write_backup(full, tmp_path / "backup")
 
-    with Server(tmp_path, database_url=postgres.url, **SETTINGS) as server:
-        restore = Command(tmp_path, "restore", "backup", database_url=postgres.url)
+    there = {"database_url": postgres.url, "storage_url": "s3://fitserve/moved"}
+    with Server(tmp_path, **there, **SETTINGS) as server:
+        restore = Command(tmp_path, "restore", "backup", **there)
         assert restore.process.wait(60) == 0, restore.output
 
         shop = {"Authorization": f"Bearer {MADE_UP_KEY}"}
@@ -76,6 +81,11 @@ def test_an_installation_moves_to_a_running_service_on_postgresql(tmp_path, full
         assert server.post("/models/churn/rollback")["version"] == 2
         assert server.get("/models/queued")["latest"] == 1
         assert '"event": "fault"' not in server.output
+
+        write_backup(server.as_settings(), tmp_path / "back")
+        restore_backup(empty, tmp_path / "back")
+        assert read_all(empty)["versions"] == read_all(server.as_settings())["versions"]
+        assert {path.name for path in empty.folder("store").iterdir()} == server.stored()
 
 
 def test_a_backup_is_of_one_moment_while_others_delete_and_sweep(

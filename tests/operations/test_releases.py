@@ -27,6 +27,8 @@ from tests.support.releases import (
 )
 from tests.support.server import Command, Server, refusal, succeeded
 
+pytestmark = pytest.mark.one_backend
+
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 

@@ -10,6 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pytest
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
@@ -100,8 +101,11 @@ class S3:
 
 @contextmanager
 def running_s3():
-    with TemporaryDirectory() as folder:
+    """While it runs, this process and those that it starts have its address and its key."""
+    with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         s3 = S3(Path(folder))
+        for name, value in s3.environment.items():
+            patch.setenv(name, value)
         try:
             s3.start()
             yield s3

@@ -161,6 +161,10 @@ class Server(Command):
             for one in samples
         }
 
+    def figures_with(self, *key):
+        """A scrape renews only so many versions' figures."""
+        return wait_until(lambda: key in (found := self.figures()) and found)
+
     def upload(self, table, **options):
         """Upload a frame, a path, text or bytes, and return the dataset."""
         return succeeded(self.http.post("/datasets", content=as_bytes(table), params=options))

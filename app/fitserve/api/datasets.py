@@ -123,5 +123,5 @@ def download_dataset(
 def delete_dataset(service: TheService, caller: TheCaller, id: DatasetId) -> None:
     """The versions that were trained on it go on serving."""
     with service.database.writing() as session:
-        datasets.delete_dataset(session, id, caller)
-    service.reclaim()
+        deleted = datasets.delete_dataset(session, id, caller)
+    service.reclaim(deleted)

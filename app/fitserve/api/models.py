@@ -76,8 +76,8 @@ def delete_version(
 ) -> None:
     """One that an alias or the traffic names gives a 409. Its number is never used again."""
     with service.database.writing() as session:
-        number = models.delete_version(session, name, version).version
-    service.reclaim(model=name, version=number)
+        deleted = models.delete_version(session, name, version)
+    service.reclaim(deleted, model=name, version=deleted.version)
 
 
 @router.delete("/{name}", status_code=204, summary="Delete a model with all its versions")

@@ -129,9 +129,24 @@ def read_totals(session: Session, name: Name, span: Span) -> Totals:
     return total
 
 
-def list_watched(session: Session, span: Span) -> list[Name]:
-    names = select(SlotRecord.model, SlotRecord.version).where(*_touches(span)).distinct()
-    return [(model, version) for model, version in session.execute(names)]
+def list_watched(session: Session, span: Span) -> dict[Name, tuple[datetime, int]]:
+    """Return the versions that have counts in a span, each with a mark that changes with them."""
+    names = SlotRecord.model, SlotRecord.version
+    ends = select(
+        *names,
+        func.min(SlotRecord.starts_at).label("first"),
+        func.max(SlotRecord.starts_at).label("last"),
+    )
+    own = ends.where(*_touches(span)).group_by(*names).subquery()
+    is_last = (
+        (own.c.model == names[0])
+        & (own.c.version == names[1])
+        & (own.c.last == SlotRecord.starts_at)
+    )
+    found = session.execute(select(*names, own.c.first, SlotRecord.counts).join(own, is_last))
+    return {
+        (model, version): (first, zlib.crc32(counts)) for model, version, first, counts in found
+    }
 
 
 def sweep_log(registry: Database, log: Database) -> None:

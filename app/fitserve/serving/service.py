@@ -13,7 +13,7 @@ from fitserve.registry.blobs import storing, sweep_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.log import forget
 from fitserve.registry.queue import Queue
-from fitserve.registry.records import AliasRecord, DatasetRecord, now
+from fitserve.registry.records import AliasRecord, DatasetRecord, Record, now
 from fitserve.schemas.base import validate
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import VersionDetails
@@ -151,7 +151,7 @@ class Service:
         threshold = served.artifact.threshold if threshold is None else threshold
         return Subject(served, details, partial(self.store.get, record.evidence_blob), threshold)
 
-    def reclaim(self, **names: Any) -> None:
+    def reclaim(self, deleted: Record | None = None, **names: Any) -> None:
         """After a deletion, free the blobs that nothing uses, and the log of a model or version."""
         # The deletion stands. What cannot be freed now, a worker's sweep frees later.
         with suppress(Unavailable):
@@ -159,4 +159,4 @@ class Service:
                 self.versions.refresh()
                 with self.log.writing() as session:
                     forget(session, **names)
-            sweep_blobs(self.database, self.store)
+            sweep_blobs(self.database, self.store, left_by=deleted)

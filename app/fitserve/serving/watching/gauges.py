@@ -13,15 +13,17 @@ from fitserve.serving.service import Service
 from fitserve.serving.watching.live import DRIFT_WINDOW, drift_report, measure_version
 from fitserve.serving.watching.outcomes import Joiner, span_of
 
-_SECONDS_FOR_A_SCRAPE = 2
-# A reading that took longer than this stands for 50 times as long as it took.
-_SECONDS_OF_A_CHEAP_ONE, _SPACING = 0.25, 50
+_SECONDS_FOR_A_SCRAPE = 0.5
+# A reading that took longer than a scrape may stands for so many times as long as it took.
+_SPACING = 50
 
 
 @dataclass(frozen=True)
 class Reading:
     drift: DriftReport
     live: Report | None
+    mark: object
+    """Of what the log held for it."""
     due: float
 
 
@@ -32,7 +34,7 @@ class Gauges:
         self._lock = Lock()
 
     def read(self) -> dict[Name, Reading]:
-        """Renew the oldest readings, of the versions that scored rows in the last day."""
+        """Renew those that are out of date, for the versions that scored rows in the last day."""
         if self._lock.acquire(blocking=False):
             try:
                 with suppress(FitserveError):
@@ -44,19 +46,20 @@ class Gauges:
     def _renew(self) -> None:
         log, deadline = self._service.log, monotonic() + _SECONDS_FOR_A_SCRAPE
         with log.reading() as session:
-            names = list_watched(session, span_of(log, Window(), DRIFT_WINDOW))
+            marks = list_watched(session, span_of(log, Window(), DRIFT_WINDOW))
             kept = count_rows(session)
-        readings = {name: self._readings[name] for name in names if name in self._readings}
-        dues = {name: readings[name].due if name in readings else 0.0 for name in names}
-        for name in sorted(names, key=dues.__getitem__):
-            if not dues[name] < monotonic() < deadline:
-                break
-            with suppress(FitserveError):
-                has_outcomes = name in kept and (name[0], OUTCOMES) in kept
-                readings[name] = self._measure(name, has_outcomes=has_outcomes)
+        readings = {name: self._readings[name] for name in marks if name in self._readings}
+        for name in sorted(marks, key=lambda name: readings[name].due if name in readings else 0):
+            sizes = kept.get(name), kept.get((name[0], OUTCOMES))
+            last, mark = readings.get(name), (marks[name], sizes)
+            if monotonic() < deadline and not (
+                last and (last.mark == mark or last.due > monotonic())
+            ):
+                with suppress(FitserveError):
+                    readings[name] = self._measure(name, mark, has_outcomes=all(sizes))
         self._readings = readings
 
-    def _measure(self, name: Name, *, has_outcomes: bool) -> Reading:
+    def _measure(self, name: Name, mark: object, *, has_outcomes: bool) -> Reading:
         service, reference, started = self._service, f"{name[0]}@{name[1]}", monotonic()
         drift = drift_report(service, service.versions.get(reference), Window(), with_bins=False)
         live = None
@@ -64,4 +67,5 @@ class Gauges:
             joiner = Joiner(service.log, name[0], span_of(service.log, Window()))
             live = measure_version(joiner, service.subject(reference))[2]
         taken = monotonic() - started
-        return Reading(drift, live, started + _SPACING * taken * (taken > _SECONDS_OF_A_CHEAP_ONE))
+        pause = _SPACING * taken if taken > _SECONDS_FOR_A_SCRAPE else 0
+        return Reading(drift, live, mark, started + pause)
