@@ -14,24 +14,28 @@ _MOST_SEPARATE_MODELS = 500
 _MOST_ROWS_BY_CLASSES = 100_000_000
 
 
-def check_target_range(params: Params, target: ColumnProfile) -> None:
-    if isinstance(target.min, float) and isinstance(target.max, float):
-        check_range(params, quote(target.name), target.min, target.max)
+def check_target_range(params: Params, target: ColumnProfile, *, is_rate: bool) -> None:
+    """Of a rate, the profile shows only whether it is ever negative."""
+    low, high = target.min, target.max
+    if isinstance(low, float) and isinstance(high, float) and (low < 0 or not is_rate):
+        check_range(params, quote(target.name), low, high)
 
 
 def check_range(params: Params, what: str, low: float, high: float) -> None:
     family = params.distribution
-    need = None
+    subject, need = f"The {family} family" if family else "A regression", None
     if family in ("gamma", "inverse_gaussian") and low <= 0:
         need = "a positive target", "Keep the positive rows with `where`, or use `tweedie`."
     elif family in ("poisson", "negative_binomial", "tweedie") and low < 0:
         need = "a non-negative target", "Correct the negative rows, or use `gaussian`."
     elif family == "binomial" and not 0 <= low <= high <= 1:
         need = "classes, or proportions from 0 to 1", "For classes, set `task` to `classification`."
+    elif params.metric == "deviance" and low < 0:
+        subject = "The `metric` `deviance`"
+        need = "a target that is never negative", "Correct the negative rows, or use `rmse`."
     elif max(-low, high) > 1e100:
         need = "a target below 1e100", "Rescale it."
     if need:
-        subject = f"The {family} family" if family else "A regression"
         raise InvalidRows(
             f"{subject} needs {need[0]}, but {what} runs from {low:g} to {high:g}. {need[1]}"
         )

@@ -96,9 +96,9 @@ def make_plan(request: TrainRequest, table: TableFacts) -> Plan:
     if not request.where:
         if plan.task == "classification":
             plan.check_classes(len(request.classes or ()) or target.distinct)
-        elif request.weight is None and request.exposure is None:
+        elif request.weight is None:
             for name in request.targets:
-                check_target_range(params, roles.profiles[name])
+                check_target_range(params, roles.profiles[name], is_rate=bool(request.exposure))
         check_size(request, params, table.rows, target.distinct if plan.task != "regression" else 0)
     return plan
 

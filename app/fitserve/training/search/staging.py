@@ -6,7 +6,6 @@ import numpy as np
 
 from fitserve.algorithms.contract import Sample
 from fitserve.algorithms.tuning import keep_every_class
-from fitserve.errors import InvalidRequest
 from fitserve.evaluation.deviance import Distribution
 from fitserve.schemas.algorithms import AUTO
 from fitserve.schemas.params import Metric
@@ -67,8 +66,6 @@ def judging_family(plan: Plan, layout: Layout, sample: Sample) -> dict[str, Any]
     is_rate = layout.exposure and plan.request.algorithm == AUTO and sample.y.min() >= 0
     if params.metric != "deviance" and (params.metric or not is_rate):
         return {}
-    if sample.y.min() < 0:
-        raise InvalidRequest("The `metric` `deviance` needs a target that is never negative.")
     totals = sample.y * sample.X[:, -1] if layout.exposure else sample.y
     is_count = np.allclose(totals, totals.round()) and totals.min() == 0
     return {"family": "poisson"} if is_count else {"family": "tweedie", "power": 1.5}
