@@ -52,9 +52,8 @@ def delete_dataset(session: Session, dataset_id: str, caller: Caller) -> None:
         # Others uploaded the same table, and keep it.
         session.delete(next(owner for owner in owners if owner.key == caller.id))
         return
-    validates_on = JobRecord.request["validation", "dataset"].as_string()
-    is_user = (JobRecord.dataset == dataset_id) | (validates_on == dataset_id)
-    users = select(JobRecord.id).where(JobRecord.status.in_(ACTIVE), is_user)
-    if job_id := session.scalar(users.limit(1)):
-        raise Conflict(f"Job {job_id} is using this dataset. Wait for it, or cancel it.")
+    # Not in SQL: PostgreSQL cannot look inside JSON that has a NUL anywhere.
+    for job in session.scalars(select(JobRecord).where(JobRecord.status.in_(ACTIVE))).all():
+        if dataset_id in (job.dataset, job.request.get("validation", {}).get("dataset")):
+            raise Conflict(f"Job {job.id} is using this dataset. Wait for it, or cancel it.")
     session.delete(record)
