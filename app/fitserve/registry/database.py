@@ -6,7 +6,18 @@ from typing import Any
 from zlib import crc32
 
 import orjson
-from sqlalchemy import URL, Select, create_engine, event, exc, func, make_url, select
+from sqlalchemy import (
+    URL,
+    BigInteger,
+    Select,
+    create_engine,
+    event,
+    exc,
+    func,
+    literal,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
@@ -87,7 +98,7 @@ def page(
     if cursor is not None:
         if is_number and not (cursor.isdecimal() and len(cursor) < 19):
             raise InvalidRequest("`cursor` must be the `next` of an earlier page of this list.")
-        query = query.where(key < int(cursor) if is_number else key > cursor)
+        query = query.where(key < literal(int(cursor), BigInteger) if is_number else key > cursor)
     records = session.scalars(query.order_by(key.desc() if is_number else key).limit(PAGE_SIZE + 1))
     found = list(records)
     last = str(getattr(found[PAGE_SIZE - 1], key.key)) if len(found) > PAGE_SIZE else None
