@@ -39,6 +39,14 @@ def problem(error: FitserveError, path: str, *, job: Job | None = None) -> Respo
     return _respond(path, error.status, error.code, str(error), headers, job)
 
 
+def refuse_unparsed(url: bytes) -> bytes:
+    """Return the whole answer to a request that the HTTP parser gave up on."""
+    error = MalformedBody("The request is not valid HTTP, or its URL is over 65,535 bytes.")
+    response = problem(error, url[:100].decode("latin-1"))
+    lines = b"".join(b"%b: %b\r\n" % pair for pair in response.raw_headers)
+    return b"HTTP/1.1 400 Bad Request\r\n%bconnection: close\r\n\r\n%b" % (lines, response.body)
+
+
 def as_failure(error: Exception) -> FitserveError:
     """Return an expected failure as it is. Log any other, and keep its text from the caller."""
     if isinstance(error, ClientDisconnect):
