@@ -12,6 +12,7 @@ from typing import cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fitserve.api.gate import Gate
+from fitserve.api.problems import refuse_unparsed
 from fitserve.serving.protocols.calls import Call, Reply
 
 _REPLY = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n%b"
@@ -67,6 +68,10 @@ class Connection(HttpToolsProtocol):
         # A request that has begun is one that uvicorn must wait for.
         self._replay()
         super().shutdown()
+
+    def send_400_response(self, msg: str) -> None:
+        self.transport.write(refuse_unparsed(getattr(self, "url", b"")))
+        self.transport.close()
 
     def _write(self, call: Call, reply: Reply) -> None:
         stays_open = self.parser.should_keep_alive() and self.parser.get_http_version() == "1.1"
