@@ -9,13 +9,14 @@ from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from math import isfinite, nan
-from unicodedata import normalize
 from zlib import crc32
 
 from fitserve.scoring.arrays import Part
 from fitserve.scoring.dates import ISO, parse_date
 from fitserve.scoring.spelling import (
+    MOST_CHARACTERS,
     TRUTH,
+    compose,
     fold,
     fold_level,
     is_gap,
@@ -30,8 +31,8 @@ MOST_WORDS = 48
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
 # One that no other decimal mark could read as thousands.
 _SURE_NUMBER = re.compile(r"-?[0-9]{1,20}(\.([0-9]{1,2}|[0-9]{4,20}))?")
+_NESTED = (list, dict)
 _WORD = re.compile(r"\w+")
-_MOST_CHARACTERS = 2000
 
 
 class Number(Part):
@@ -93,7 +94,7 @@ class Date(Part):
     high: float | None = None
 
     def read(self, value: object) -> float:
-        text = "" if value is None else spell(value)
+        text = spell(value) if type(value) is str else _spell_single(value)
         readings = parse_date(text, self.style)
         if len(readings) == 1:
             return readings.pop()
@@ -113,14 +114,12 @@ class Word(Part):
     place: int
 
     def read(self, value: object) -> float:
-        if isinstance(value, list | dict):
-            raise ValueError("a single value")
-        hashes = hash_words("" if value is None else spell(value)[:_MOST_CHARACTERS])
+        hashes = hash_words(_spell_single(value)[:MOST_CHARACTERS])
         return hashes[self.place] if self.place < len(hashes) else NO_WORD
 
 
 def split_words(text: str) -> list[str]:
-    return list(dict.fromkeys(_WORD.findall(fold(text[:_MOST_CHARACTERS]))))[:MOST_WORDS]
+    return list(dict.fromkeys(_WORD.findall(fold(text[:MOST_CHARACTERS]))))[:MOST_WORDS]
 
 
 @lru_cache(maxsize=16)
@@ -136,9 +135,7 @@ class Category(Part):
     def read(self, value: object) -> float:
         if type(value) is str and (index := self._indices.get(value)) is not None:
             return index
-        if isinstance(value, list | dict):
-            raise ValueError("a single value")
-        text = "" if value is None else spell(value)
+        text = _spell_single(value)
         if (index := self._indices.get(text)) is not None:
             return index
         if is_gap(text) and (self.has_gaps or not text):
@@ -165,9 +162,15 @@ class Category(Part):
         return {meaning: found[0] for meaning, found in owners.items() if len(found) == 1}
 
 
+def _spell_single(value: object) -> str:
+    if isinstance(value, _NESTED):
+        raise ValueError("a single value")
+    return "" if value is None else spell(value)
+
+
 def _meanings(text: str) -> Iterator[Hashable]:
     """Yield what a spelling may stand for, the most literal first. `None` stands for a gap."""
-    yield "accents", normalize("NFC", text)
+    yield "accents", compose(text)
     yield fold_level(text)
     if is_gap(text):
         yield None

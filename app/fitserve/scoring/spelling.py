@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Literal
 from unicodedata import normalize
 
 import numpy as np
@@ -41,6 +42,7 @@ _PLAIN |= {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}
 _BARE = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _IS_NEGATIVE = {"": False, "+": False, "-": True, "()": True}
 _LONGEST_NUMBER = 400
+MOST_CHARACTERS = 2000
 # Polars applies these two to whole columns.
 FORMULA = r"^\s*[-=+@]"
 HARMLESS = r"^\s*[-+]+[0-9.,]*([eE][-+]?[0-9]+)?\s*$"
@@ -95,9 +97,14 @@ def as_cell(value: object) -> str:
     return f"'{text}" if re.match(FORMULA, text) and not re.match(HARMLESS, text) else text
 
 
+def compose(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
+    """Join accents to their letters, but in no long text: a run of them takes quadratic time."""
+    return text if len(text) > MOST_CHARACTERS else normalize(form, text)
+
+
 def fold(text: str) -> str:
     """Return what is left of text without its letter case, spacing and form of accents."""
-    return " ".join(normalize("NFKC", text).casefold().split())
+    return " ".join(compose(text, "NFKC").casefold().split())
 
 
 def fold_level(text: str) -> str:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from typing import Any, cast
-from unicodedata import normalize
 
 import numpy as np
 import polars as pl
 
-from fitserve.scoring.spelling import TRUTH, fold_level, spell
+from fitserve.scoring.spelling import TRUTH, compose, fold_level, spell
 from fitserve.tables.reading import raw_value
 
 # Past this, looking for twins would cost more than the column is likely to be worth.
@@ -34,7 +33,7 @@ def as_levels(series: pl.Series) -> tuple[pl.Series, dict[str, str]]:
         for text in texts:
             own = spell(text)
             is_word = is_truth or folded == "no" or _is_word(own)
-            level = commonest.setdefault("" if is_word else normalize("NFC", own), own)
+            level = commonest.setdefault("" if is_word else compose(own), own)
             if level != text or not level:
                 changes[text] = level or None
             if level != own:

@@ -119,7 +119,7 @@ def _describe_dates(present: pl.Series) -> dict[str, Any]:
 
 def _histogram(present: pl.Series) -> Histogram:
     """Count in bins of equal width, each holding its left edge; for few whole numbers, one each."""
-    low, high = np.array([present.min(), present.max()], dtype=float)
+    low, high = np.array([present.min(), present.max()], dtype=float).tolist()
     bins = _BINS if low < high else 1
     if present.dtype.is_integer() and high - low < _BINS:
         bins, high = int(high - low) + 1, high + 1

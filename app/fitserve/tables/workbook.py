@@ -15,12 +15,25 @@ def write_sheet(path: Path, name: str | None, target: Path, max_bytes: int) -> l
     """Write the named sheet, or the one that holds the table, and return notes on the choice."""
     try:
         with ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > max_bytes:
-                raise TooLarge(f"Unpacked, the workbook is over the limit of {max_bytes:,} bytes.")
+            size = sum(entry.file_size for entry in archive.infolist())
+        if size > max_bytes:
+            raise TooLarge(f"Unpacked, the workbook is over the limit of {max_bytes:,} bytes.")
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         name, notes = _choose_sheet(book, name)
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(name)
+        height, width = (last + 1 for last in sheet.end or (0, 0))
+        # A cell that holds something takes some 25 bytes.
+        if height * width > 10**6 + 4 * size:
+            raise TooLarge(
+                f"The sheet reaches row {height:,} and column {width:,}, and over 99% of that is "
+                "empty. Delete the cells that lie outside the table."
+            )
+        rows = sheet.to_python(skip_empty_area=False)
+    except OverflowError as error:
+        raise InvalidTable(
+            "A cell is formatted as a date or a duration, but is too large for one. Correct it."
+        ) from error
     except (BadZipFile, CalamineError) as error:
         raise InvalidTable(
             "The file is no workbook, or is cut short. Send the table itself, plain or gzipped."
