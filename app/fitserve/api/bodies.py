@@ -72,14 +72,18 @@ async def save_body(request: Request, path: Path) -> None:
 async def save_form(request: Request, path: Path) -> dict[str, Any]:
     """Write the form's `file`, if it has one, to a path, and return its other fields."""
     async with request.form(max_files=2, max_fields=20_000) as form:
-        for file in form.getlist("file"):
+        # Each `getlist` would be a pass over all the fields.
+        parts: dict[str, list[UploadFile | str]] = {}
+        for name, part in form.multi_items():
+            parts.setdefault(name, []).append(part)
+        for file in parts.pop("file", []):
             if not isinstance(file, UploadFile) or path.exists():
                 raise InvalidRequest(
                     "`file` must be one uploaded file. With curl: `-F file=@table.csv`."
                 )
             with path.open("wb") as copy:
                 await run_in_threadpool(shutil.copyfileobj, file.file, copy, MIB)
-        return {name: _field(name, form.getlist(name)) for name in form if name != "file"}
+        return {name: _field(name, own) for name, own in parts.items()}
 
 
 def _field(name: str, parts: list[UploadFile | str]) -> Any:
