@@ -84,6 +84,8 @@ class Call:
         asked: dict[str, Any] = {name: value for name, value in pairs if name != ROUTING_KEY}
         if len(ids := [value for name, value in pairs if name == "ids"]) > 1:
             asked["ids"] = ids
+        if "columns" in asked:
+            asked["columns"] = [value for name, value in pairs if name == "columns"]
         return asked
 
     def read_options(self, given: dict[str, Any]) -> PredictOptions:

@@ -29,7 +29,8 @@ def predict(call: Call) -> Reply:
     content_type = call.headers.get(b"content-type", b"")
     if content_type != JSON and _is_table(content_type.lower(), content):
         rows = read_table(call, content, asked)
-        options = call.read_options(asked)
+        if (options := call.read_options(asked)).columns:
+            raise InvalidRequest("`columns` has no effect on a file, whose header names them.")
     else:
         rows, options = _read_json(call, content, asked)
     if form is JSON:
