@@ -31,7 +31,11 @@ _BODIES = {
         "examples": shown("size,price\n50,200\n80,310\n120,455\n"),
     },
     "application/json": {
-        "schema": {"type": "array", "items": {"type": "object"}},
+        "schema": {
+            "type": "array",
+            "items": {"type": "object"},
+            "x-limit": "FITSERVE_MAX_UPLOAD_BYTES",
+        },
         "examples": shown([{"size": 50, "price": 200}]),
     },
     "application/octet-stream": {"schema": FILE},

@@ -27,7 +27,7 @@ from fitserve.errors import ERRORS, Conflict, FitserveError, InvalidRequest
 from fitserve.registry import jobs
 from fitserve.registry.database import page
 from fitserve.registry.records import JobRecord
-from fitserve.schemas.base import Name, Page, validate
+from fitserve.schemas.base import LONGEST_TEXT, NAME_PATTERN, Name, Page, validate
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.training import Job, JobStatus, RetrainRequest, TrainRequest
@@ -51,7 +51,11 @@ _FORM = {
     "type": "object",
     "description": "`file`, and the fields of the JSON body: lists repeated, objects as JSON text.",
     "required": ["file", "name", "target"],
-    "properties": {"file": FILE} | {name: {"type": "string"} for name in ("name", "target")},
+    "properties": {
+        "file": FILE,
+        "name": {"type": "string", "pattern": NAME_PATTERN},
+        "target": {"type": "string", "maxLength": LONGEST_TEXT},
+    },
 }
 
 

@@ -15,7 +15,7 @@ from fitserve.evaluation.bare import bare_report
 from fitserve.evaluation.plots.material import Material
 from fitserve.registry import models
 from fitserve.registry.records import AliasRecord
-from fitserve.schemas.base import validate
+from fitserve.schemas.base import Probability, Text, validate
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import Insight
 from fitserve.schemas.reports import (
@@ -64,12 +64,13 @@ def get_report(
     service: TheService,
     model: Reference,
     threshold: Annotated[
-        float | None, Query(description="Two classes: counts the errors at this threshold.")
+        Probability | None, Query(description="Two classes: counts the errors at this threshold.")
     ] = None,
     costs: Annotated[
         str | None,
         Query(
-            description='Two classes: JSON such as `{"false_positive": 1, "false_negative": 5}`.'
+            max_length=200,
+            description='Two classes: JSON such as `{"false_positive": 1, "false_negative": 5}`.',
         ),
     ] = None,
 ) -> AnyReport:
@@ -145,7 +146,7 @@ def get_plot(
     model: Reference,
     kind: Annotated[PlotKind, Path(openapi_examples=shown("confusion"))],
     target: Annotated[
-        str | None, Query(description="With several targets; by default the first.")
+        Text | None, Query(description="With several targets; by default the first.")
     ] = None,
 ) -> Response:
     """A plot that does not apply to the version gives a 422 that says what it needs."""

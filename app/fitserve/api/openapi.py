@@ -56,6 +56,10 @@ def complete_schema(app: FastAPI, public_paths: re.Pattern[str]) -> None:
         schemas = document["components"]["schemas"]
         for name, schema in models_json_schema(inputs, ref_template=_REF)[1]["$defs"].items():  # type: ignore[arg-type]
             schemas.setdefault(name, schema)
+        # The request leaves `params` open until its algorithm is known.
+        params = schemas["TrainRequest"]["properties"]["params"]
+        del params["additionalProperties"]
+        params["anyOf"] = [reference(one.params) for one in CHOICES.values()]
         for name in ("HTTPValidationError", "ValidationError"):
             schemas.pop(name, None)
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

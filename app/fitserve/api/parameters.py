@@ -36,6 +36,7 @@ Reference = Annotated[
     str,
     Path(
         description="`NAME` for the live version, or `NAME@3`, `NAME@latest` or `NAME@ALIAS`.",
+        max_length=129,
         openapi_examples=shown(example.MODEL),
     ),
 ]

@@ -47,7 +47,10 @@ async def predict(
     model: Reference,
     _: Annotated[PredictOptions, Query()],
     routing_key: Annotated[
-        str | None, Header(description="Under a split, requests with one key get one version.")
+        str | None,
+        Header(
+            max_length=1000, description="Under a split, requests with one key get one version."
+        ),
     ] = None,
 ) -> Response:
     """Options go in the JSON body or in the query. `Accept` may ask for CSV or Arrow.

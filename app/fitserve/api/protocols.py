@@ -26,9 +26,13 @@ router = APIRouter()
 _V2: list[str | Enum] = ["Open Inference Protocol"]
 _MLFLOW: list[str | Enum] = ["MLflow"]
 _MATRIX = {"name": "X", "shape": [1, 4], "datatype": "FP64", "data": [*example.ROW.values()]}
-_INFER = takes(
-    InferenceRequest, {"inputs": [_MATRIX]}, {"application/octet-stream": {"schema": FILE}}
-)
+_BINARY = {"application/octet-stream": {"schema": FILE}}
+_INFER: dict[str, Any] = {
+    "tags": _V2,
+    "response_model": InferenceResponse,
+    "responses": {200: {"content": _BINARY}},
+    "openapi_extra": takes(InferenceRequest, {"inputs": [_MATRIX]}, _BINARY),
+}
 
 
 @router.get("/v2", tags=_V2, summary="Describe the server")
@@ -77,13 +81,7 @@ def version_ready(
     return model_ready(service, f"{model}@{version}")
 
 
-@router.post(
-    "/v2/models/{model}/infer",
-    tags=_V2,
-    summary="Predict from tensors",
-    response_model=InferenceResponse,
-    openapi_extra=_INFER,
-)
+@router.post("/v2/models/{model}/infer", summary="Predict from tensors", **_INFER)
 async def infer(request: Request, model: Reference) -> Response:
     """Takes one input for each feature, or one matrix of all of them, as JSON or in binary."""
     return await respond(request)
@@ -91,10 +89,8 @@ async def infer(request: Request, model: Reference) -> Response:
 
 @router.post(
     "/v2/models/{model}/versions/{version}/infer",
-    tags=_V2,
     summary="Predict from tensors with one version",
-    response_model=InferenceResponse,
-    openapi_extra=_INFER,
+    **_INFER,
 )
 async def infer_version(request: Request, model: Reference, version: Selector) -> Response:
     return await respond(request)

@@ -1,5 +1,6 @@
 """What all schemas share."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -22,6 +23,22 @@ Label = StrictBool | StrictInt | StrictFloat | StrictStr
 Task = Literal["classification", "regression"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
+# The bounds on what a request may name: columns and their names, or levels and their spellings.
+MOST_NAMES, LONGEST_TEXT = 100_000, 10_000
+Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
+Texts = Annotated[list[Text], Field(max_length=MOST_NAMES)]
+Whole = Annotated[StrictInt, Field(ge=-(2**63), lt=2**64)]
+Finite = Annotated[StrictFloat, Field(ge=-sys.float_info.max, le=sys.float_info.max)]
+GivenLabel = StrictBool | Whole | Finite | Annotated[StrictStr, Field(max_length=LONGEST_TEXT)]
+Classes = Annotated[list[GivenLabel], Field(min_length=2, max_length=MOST_NAMES)]
+
+Item = TypeVar("Item")
+ByColumn = Annotated[dict[Text, Item], Field(max_length=MOST_NAMES)]
+AS_THE_BODY = Field(json_schema_extra={"x-limit": "FITSERVE_MAX_BODY_BYTES"})
+"""Marks what grows with the rows, and so has the limit on bodies for its bound."""
+# An error for each row would take hundreds of times the body's memory.
+ByRow = Annotated[list[Item], Field(fail_fast=True), AS_THE_BODY]
+
 
 class Request(BaseModel):
     """Something that a caller sends. Unknown fields are refused."""
@@ -35,7 +52,6 @@ class Answer(BaseModel):
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
 
-Item = TypeVar("Item")
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -89,12 +105,14 @@ def describe(
             sentence = f"`{place}` takes up to 64 letters, digits, '-' and '_'."
         else:
             sentence = f"`{place}` is {quote(fault['input'])}: {message}."
-        sentences.setdefault(place, sentence)
+        # Of a union's members, one that objects to the size has the right type.
+        if place not in sentences or fault["type"].endswith("too_long"):
+            sentences[place] = sentence
     return " ".join(sentences.values())
 
 
 def _names_a_type(part: object) -> bool:
     return isinstance(part, str) and (
-        part in {"bool", "int", "float", "str"}
-        or part.startswith(("constrained-", "literal[", "list["))
+        part in {"bool", "int", "float", "str", "[key]"}
+        or part.startswith(("constrained-", "literal[", "list[", "dict["))
     )

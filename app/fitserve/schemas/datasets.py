@@ -1,6 +1,8 @@
 """Datasets, their columns, and the options that say how to read a file."""
 
+import codecs
 import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
 
@@ -11,12 +13,14 @@ from fitserve.schemas.base import Answer, Label, Request
 ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
 DecimalMark = Literal[".", ","]
 Format = Literal["csv", "tsv", "parquet", "arrow", "json", "jsonl", "xlsx"]
+# Python has these codecs too. No file is saved in them, and some take quadratic time.
+_NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape")
 
 
 class ReadOptions(Request):
     format: Format | None = None
     """By default, recognised from the content. Any of them may be gzipped."""
-    separator: str | None = None
+    separator: str | None = Field(None, max_length=3)
     """The character between CSV fields. By default a comma, semicolon, tab or bar."""
     decimal: DecimalMark | None = None
     """The decimal mark, where the file leaves it ambiguous."""
@@ -50,11 +54,11 @@ class ReadOptions(Request):
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, encoding: str) -> str:
-        try:
+        with suppress(LookupError, UnicodeError):
             "".encode(encoding)
-        except (LookupError, UnicodeError):
-            raise ValueError("this is not the name of a text encoding.") from None
-        return encoding
+            if codecs.lookup(encoding).name not in _NOT_FOR_FILES:
+                return encoding
+        raise ValueError("this is not the name of a text encoding.")
 
 
 class LevelCount(Answer):

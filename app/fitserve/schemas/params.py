@@ -4,10 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fitserve.schemas.base import Request, Task
+from fitserve.schemas.base import MOST_NAMES, ByColumn, Name, Request, Task, Text
 
 Positive = Annotated[float, Field(gt=0, le=1e12)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Pair = Annotated[list[Text], Field(min_length=2, max_length=2)]
 Splits = Literal["best", "random"]
 Penalty = Literal["none", "ridge", "lasso", "elastic_net"]
 Family = Literal[
@@ -97,7 +98,7 @@ class OrdinalParams(PenalisedParams):
 class LinearParams(PenalisedParams):
     degree: Annotated[int, Field(ge=1, le=20)] | Literal["cv"] = 1
     """The highest power of each number."""
-    interactions: bool | list[Annotated[list[str], Field(min_length=2, max_length=2)]] = False
+    interactions: bool | Annotated[list[Pair], Field(max_length=MOST_NAMES)] = False
     """True for all products of features up to `degree` (at least 2), or a list of pairs."""
     intercept: bool = True
     solver: Literal["exact", "gradient_descent"] = "exact"
@@ -238,7 +239,7 @@ class BoostingParams(Params):
     """The loss of a regression; by default `gaussian`."""
     power: float | None = Field(None, gt=1, lt=2)
     """The Tweedie variance power; by default 1.5."""
-    monotone: dict[str, Literal[-1, 0, 1]] = {}
+    monotone: ByColumn[Literal[-1, 0, 1]] = {}
     """By feature: 1 if the prediction may only rise with it, -1 if it may only fall."""
 
     @model_validator(mode="after")
@@ -274,7 +275,7 @@ class NeuralNetParams(Params):
 
 class AutoParams(Params):
     tune: Literal[True] = True
-    algorithms: list[str] | None = Field(None, min_length=1, max_length=20)
+    algorithms: list[Name] | None = Field(None, min_length=1, max_length=20)
     """The algorithms to try."""
     max_latency_us: Positive | None = None
     """The most microseconds that scoring one row may take, on the worker's machine."""

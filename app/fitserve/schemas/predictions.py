@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fitserve.schemas.base import Answer, Label, Name, Probability, Request
+from fitserve.schemas.base import Answer, ByRow, Label, Name, Probability, Request, Texts
 from fitserve.schemas.watching import RowId
 
 
@@ -22,23 +22,23 @@ class ScoreOptions(Request):
 
 
 class PredictOptions(ScoreOptions):
-    columns: list[str] | None = None
+    columns: Texts | None = None
     """The order of the values in rows sent as lists; by default the version's `features`."""
-    ids: list[RowId] | None = None
+    ids: ByRow[RowId] | None = None
     """One for each row. The predictions are then kept, to be joined to outcomes later."""
     keep_inputs: bool = False
     """Keeps the rows' raw values beside their predictions."""
 
 
 class PredictRequest(PredictOptions):
-    rows: list[dict[str, Any]] | list[list[Any]] = Field(min_length=1)
+    rows: ByRow[dict[str, Any]] | ByRow[list[Any]] = Field(min_length=1)
     """Raw values, as in the training table: records, or lists. Null is a missing value."""
 
 
 class BatchRequest(ScoreOptions):
     dataset: Name
     """The id of the dataset to score."""
-    keep: list[str] = Field([], max_length=10_000)
+    keep: Texts = []
     """The dataset's columns to put before the predictions, such as its identifier."""
 
 

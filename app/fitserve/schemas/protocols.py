@@ -1,8 +1,11 @@
 """Other servers' protocols, for the OpenAPI schema. `serving/protocols` reads the bodies."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fitserve.schemas.base import Answer, Label
+from pydantic import Field
+
+from fitserve.schemas.base import AS_THE_BODY, Answer, ByRow, Label, Probability, Text
+from fitserve.schemas.watching import RowId
 
 Parameters = dict[str, Label]
 
@@ -34,18 +37,34 @@ class Tensor(TensorMetadata):
     parameters: Parameters | None = None
 
 
+class SharedOptions(Answer):
+    """The options of `/predict` that these protocols have room for. Others are ignored."""
+
+    threshold: Probability | None = None
+    strict: bool = False
+    ids: Annotated[list[RowId] | str | None, AS_THE_BODY] = None
+    """One for each row, as a list or with commas between them."""
+    keep_inputs: bool = False
+
+
+class InferenceOptions(SharedOptions):
+    binary_data_output: bool = False
+
+
+class OutputOptions(Answer):
+    binary_data: bool | None = None
+
+
 class RequestedOutput(Answer):
-    name: str
-    """`predict` or `predict_proba`."""
-    parameters: Parameters | None = None
+    name: Literal["predict", "predict_proba"]
+    parameters: OutputOptions | None = None
 
 
 class InferenceRequest(Answer):
-    id: str | None = None
-    inputs: list[Tensor]
-    outputs: list[RequestedOutput] | None = None
-    parameters: Parameters | None = None
-    """`threshold`, `strict` and `binary_data_output`. Others are ignored."""
+    id: Text | None = None
+    inputs: ByRow[Tensor]
+    outputs: list[RequestedOutput] | None = Field(None, max_length=2)
+    parameters: InferenceOptions | None = None
 
 
 class InferenceResponse(Answer):
@@ -63,15 +82,18 @@ class SplitFrame(Answer):
     index: list[Any] | None = None
 
 
+class InvocationOptions(SharedOptions):
+    predict_method: Literal["predict", "predict_proba"] = "predict"
+
+
 class Invocation(Answer):
     """Exactly one of the first four fields."""
 
-    dataframe_split: SplitFrame | None = None
-    dataframe_records: list[dict[str, Any]] | None = None
-    instances: list[Any] | None = None
-    inputs: list[Any] | dict[str, Any] | None = None
-    params: Parameters | None = None
-    """`predict_method` (`predict` or `predict_proba`), `threshold` and `strict`."""
+    dataframe_split: Annotated[SplitFrame | None, AS_THE_BODY] = None
+    dataframe_records: ByRow[dict[str, Any]] | None = None
+    instances: ByRow[Any] | None = None
+    inputs: Annotated[list[Any] | dict[str, Any] | None, AS_THE_BODY] = None
+    params: InvocationOptions | None = None
 
 
 class InvocationResponse(Answer):

@@ -1,10 +1,11 @@
 """Reports on how good predictions are, and the requests for them."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, StrictFloat, model_validator
 
-from fitserve.schemas.base import Answer, Label, Name, Task
+from fitserve.schemas.base import Answer, ByRow, Classes, Label, Name, Task
+from fitserve.schemas.models import VersionNumber
 from fitserve.schemas.training import Decision, RowSource
 
 
@@ -13,21 +14,19 @@ class LabelledRows(Decision, RowSource):
 
 
 class CompareRequest(RowSource):
-    versions: list[Annotated[int, Field(ge=1, lt=2**31)] | Name] = Field(
-        min_length=2, max_length=10
-    )
+    versions: list[VersionNumber | Name] = Field(min_length=2, max_length=10)
     """Numbers or aliases. Each is set against the first."""
 
 
 class BarePredictions(Decision):
-    actual: list[Label] = Field(min_length=1)
-    predicted: list[Label] | None = None
+    actual: ByRow[Label] = Field(min_length=1)
+    predicted: ByRow[Label] | None = None
     """Numbers, or labels. Give this or `probabilities`."""
-    probabilities: list[list[StrictFloat]] | list[StrictFloat] | None = None
+    probabilities: ByRow[ByRow[StrictFloat]] | ByRow[StrictFloat] | None = None
     """For each row, the probability of each of `classes`, or of the last of two."""
-    classes: list[Label] | None = Field(None, min_length=2)
+    classes: Classes | None = None
     """The classes in the order of `probabilities`, the positive one last."""
-    weights: list[StrictFloat] | None = None
+    weights: ByRow[StrictFloat] | None = None
     """How many times each row counts."""
     task: Task | None = None
     """`classification` if `predicted` holds numbers that are labels."""

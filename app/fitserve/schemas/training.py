@@ -7,26 +7,41 @@ from pydantic import Field, field_validator, model_validator
 
 from fitserve.errors import quote, suggest
 from fitserve.schemas.algorithms import AUTO, CHOICES, Multiclass, Normalize
-from fitserve.schemas.base import Answer, Label, Name, Probability, Problem, Request, Task
+from fitserve.schemas.base import (
+    MOST_NAMES,
+    Answer,
+    ByColumn,
+    ByRow,
+    Classes,
+    GivenLabel,
+    Name,
+    Probability,
+    Problem,
+    Request,
+    Task,
+    Text,
+    Texts,
+)
 from fitserve.schemas.datasets import ColumnType
 from fitserve.schemas.models import Forceable, VersionNumber
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 WeightType = Literal["frequency", "precision"]
 ShortText = Annotated[str, Field(max_length=256)]
+_FEW = Field(max_length=100)
 
 
 class RowSource(Request):
     dataset: Name | None = None
     """The id of a dataset. Give this or `rows`."""
-    rows: list[dict[str, Any]] | None = None
+    rows: ByRow[dict[str, Any]] | None = None
     """Records, in place of a dataset."""
 
 
 class Condition(Request):
-    column: str
+    column: Text
     op: Literal["==", "=", "!=", "<", "<=", ">", ">=", "in", "not_in"]
-    value: Label | list[Label | None] | None
+    value: GivenLabel | Annotated[list[GivenLabel | None], Field(max_length=MOST_NAMES)] | None
     """A value as the column spells it, null for a gap, or a list for `in` and `not_in`."""
 
     @model_validator(mode="after")
@@ -69,9 +84,9 @@ class Validation(Request):
     """For `holdout`; by default 0.2."""
     dataset: Name | None = None
     """A second dataset to validate on, in place of rows of the first."""
-    group: str | None = None
+    group: Text | None = None
     """A column whose rows stay on one side of every split."""
-    time: str | None = None
+    time: Text | None = None
     """A column by which validation rows come later than training rows."""
 
     @model_validator(mode="after")
@@ -91,7 +106,7 @@ class Validation(Request):
 class VersionRequest(Forceable, RowSource):
     """What may differ between a version's request and a repeat of it."""
 
-    types: dict[str, ColumnType] = {}
+    types: ByColumn[ColumnType] = {}
     """By column, a type in place of the inferred one."""
     validation: Validation = Validation()
     promote: Literal["if_better"] | bool | None = None
@@ -100,8 +115,8 @@ class VersionRequest(Forceable, RowSource):
     `if_better` asks that it clearly beat `live` on rows that neither was fitted on.
     """
     seed: int = Field(0, ge=0, lt=2**31)
-    description: str = Field("", max_length=10_000)
-    tags: dict[ShortText, ShortText] | list[ShortText] = Field({}, max_length=100)
+    description: Text = ""
+    tags: Annotated[dict[ShortText, ShortText], _FEW] | Annotated[list[ShortText], _FEW] = {}
 
 
 class RetrainRequest(VersionRequest):
@@ -114,34 +129,34 @@ class RetrainRequest(VersionRequest):
 class TrainRequest(Decision, VersionRequest):
     name: Name
     """The model that gains a version."""
-    target: str | Annotated[list[str], Field(min_length=1, max_length=100)]
+    target: Text | Annotated[list[Text], Field(min_length=1, max_length=100)]
     """The column to predict. Several give one regression for each, served as one version."""
     algorithm: str = Field(AUTO, json_schema_extra={"enum": [*CHOICES]})
     params: dict[str, Any] = {}
     """The algorithm's parameters: see the schema named after it, such as `BoostingParams`."""
     task: Task | None = None
     """Needed only where neither the algorithm nor the target tells."""
-    features: list[str] | None = Field(None, min_length=1)
+    features: Annotated[Texts, Field(min_length=1)] | None = None
     """By default, every other column but identifiers, constants and free text."""
     keep_order: bool = False
     """Gives the version its `features` in the order written here, in place of the table's."""
-    exclude: list[str] = []
+    exclude: Texts = []
     where: list[Condition] = Field([], max_length=100)
     """Keeps the rows that meet every condition."""
-    reference_levels: dict[str, Label] = {}
+    reference_levels: ByColumn[GivenLabel] = {}
     """By column, for linear models; by default the commonest level."""
-    classes: list[Label] | None = Field(None, min_length=2)
+    classes: Classes | None = None
     """The order of the classes, the positive one last; by default sorted."""
     multiclass: Multiclass | None = None
     normalize: Normalize | None = None
     """For `one_vs_rest`: a softmax of the log-odds, or each probability over their sum."""
-    weight: str | None = None
+    weight: Text | None = None
     """A column of row weights. A row of weight 0 is as if absent."""
     weight_type: WeightType | None = None
     """By default `frequency`: a weight of 2 counts as two rows."""
-    offset: str | None = None
+    offset: Text | None = None
     """A column that is added to the score, before the inverse link."""
-    exposure: str | None = None
+    exposure: Text | None = None
     """A column by which the target is divided for the fit, and the prediction multiplied."""
 
     @field_validator("algorithm")

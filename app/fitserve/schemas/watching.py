@@ -3,22 +3,22 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictInt, StrictStr, model_validator
+from pydantic import Field, StrictStr, model_validator
 
-from fitserve.schemas.base import Answer, Label, Request
+from fitserve.schemas.base import Answer, ByRow, Label, Request, Whole
 from fitserve.schemas.reports import ClassificationReport, RegressionReport, Report
 
 LONGEST_ID = 200
-RowId = StrictInt | Annotated[StrictStr, Field(min_length=1, max_length=LONGEST_ID)]
+RowId = Whole | Annotated[StrictStr, Field(min_length=1, max_length=LONGEST_ID)]
 Period = Literal["hour", "day", "week", "month"]
 
 
 class Outcomes(Request):
-    ids: list[RowId] = Field(min_length=1, max_length=1_000_000)
+    ids: ByRow[RowId] = Field(min_length=1, max_length=1_000_000)
     """Those that were sent with the predictions. A later outcome replaces an earlier one."""
-    actual: list[Label] | list[list[Label | None]]
+    actual: ByRow[Label] | ByRow[ByRow[Label | None]]
     """For each id, its label or number; with several targets, a list."""
-    weights: list[Annotated[float, Field(ge=0, lt=1e100)]] | None = None
+    weights: ByRow[Annotated[float, Field(ge=0, lt=1e100)]] | None = None
     """What each row counts for, as the training weights did."""
 
     @model_validator(mode="after")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fitserve.errors import InvalidRequest, MalformedBody, quote, quote_all
+from fitserve.schemas.base import LONGEST_TEXT
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import Number
 from fitserve.scoring.reader import Reader, Rows
@@ -69,6 +70,8 @@ def infer(call: Call) -> Reply:
         "outputs": [output for output, _ in outputs],
     }
     if isinstance(request.get("id"), str):
+        if len(request["id"]) > LONGEST_TEXT:
+            raise InvalidRequest(f"`id` takes up to {LONGEST_TEXT:,} characters.")
         document["id"] = request["id"]
     if warnings := answer.warnings:
         document["parameters"] = {"warnings": " ".join(warnings)}
