@@ -42,3 +42,17 @@ def customers(rows=600, seed=0):
             "cost": random.gamma(4, np.exp(5 + 0.3 * score) / 4),
         }
     )
+
+
+def varied(rows=120):
+    """The customers with no gaps, and with a date and some words for each."""
+    words = ["late", "bill", "happy", "moved", "asked", "refund", "twice"]
+    random = np.random.default_rng(0)
+    return (
+        customers(rows)
+        .fill_null(40)
+        .with_columns(
+            joined=np.datetime_as_string(np.datetime64("2020-01-01") + np.arange(rows) * 5),
+            note=pl.Series([" ".join(random.choice(words, 4)) for _ in range(rows)]),
+        )
+    )
