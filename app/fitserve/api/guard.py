@@ -8,7 +8,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from fitserve.api.gate import Gate
 from fitserve.api.problems import problem
-from fitserve.errors import FitserveError, Overloaded, TooLarge, TooSlow
+from fitserve.errors import FitserveError, MalformedBody, Overloaded, TooLarge, TooSlow
 
 _MOST_HEAD_BYTES = 128 * 1024
 _LEAST_BYTES_A_SECOND = 1024
@@ -63,6 +63,9 @@ class Guarded(HttpToolsProtocol):
         if self.cycle:
             self.cycle.keep_alive = False
         self.loop.call_later(_SECONDS_OF_GRACE, self._close_when_idle)
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(MalformedBody("The request is not valid HTTP, or its URL is over 64 kB."))
 
     def is_free(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
