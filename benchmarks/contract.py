@@ -3,12 +3,11 @@
 import sys
 from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import header, row
 from tests.support.contract import LIMITS, check_contract
-from tests.support.postgres import Postgres
+from tests.support.postgres import running_postgres
 from tests.support.server import Server
 
 
@@ -16,10 +15,7 @@ def main(seed, rounds, database):
     with ExitStack() as stack:
         folder, url = stack.enter_context(TemporaryDirectory()), ""
         if database == "postgresql":
-            postgres = Postgres(Path(stack.enter_context(TemporaryDirectory())))
-            postgres.start()
-            stack.callback(postgres.stop)
-            url = postgres.url
+            url = stack.enter_context(running_postgres()).url
         server = stack.enter_context(Server(folder, database_url=url, **LIMITS))
         found = check_contract(server, seed=int(seed), examples=12, rounds=int(rounds))
     header("operation", "requests", "statuses")

@@ -3,9 +3,7 @@
 import io
 import json
 import socket
-import tempfile
 from http.client import HTTPResponse
-from pathlib import Path
 from typing import get_args
 from xml.etree import ElementTree
 
@@ -15,18 +13,15 @@ import xlsxwriter
 from fitserve.schemas.reports import PlotKind
 from fitserve.scoring.spelling import compose
 from tests.support.data import varied
-from tests.support.postgres import Postgres
+from tests.support.postgres import running_postgres
 from tests.support.server import Server, refusal
 
 
 @pytest.fixture(scope="module")
 def on_postgres(tmp_path_factory):
-    with tempfile.TemporaryDirectory() as folder:
-        postgres = Postgres(Path(folder))
-        postgres.start()
-        with Server(tmp_path_factory.mktemp("odd"), database_url=postgres.url) as server:
-            yield server
-        postgres.stop()
+    folder = tmp_path_factory.mktemp("odd")
+    with running_postgres() as postgres, Server(folder, database_url=postgres.url) as server:
+        yield server
     assert '"event": "fault"' not in server.output, server.output
 
 

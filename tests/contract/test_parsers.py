@@ -17,6 +17,8 @@ def parsers(server, tmp_path_factory):
 
 # Starlette leaves the file of a form that is cut short to the collector.
 @pytest.mark.filterwarnings("ignore:Unclosed file <tempfile.Spooled:ResourceWarning")
+# Random bytes may be a signalling NaN, which is read as any other.
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast:RuntimeWarning")
 @pytest.mark.parametrize("parser", Parsers.NAMES)
 def test_damaged_input_is_answered_or_refused(parsers, parser):
     found = parsers.fuzz(parser, range(_COUNTS.get(parser, 300)))

@@ -49,7 +49,8 @@ async def predict(
     routing_key: Annotated[
         str | None,
         Header(
-            max_length=1000, description="Under a split, requests with one key get one version."
+            description="Under a split, requests with one key get one version.",
+            json_schema_extra={"x-limit": "128 kB for all headers"},
         ),
     ] = None,
 ) -> Response:
