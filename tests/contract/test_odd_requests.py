@@ -6,6 +6,7 @@ import socket
 from http.client import HTTPResponse
 from typing import get_args
 from xml.etree import ElementTree
+from zipfile import ZipFile, ZipInfo
 
 import pytest
 import xlsxwriter
@@ -119,7 +120,7 @@ def test_a_codec_that_is_not_for_files_is_refused(server, encoding):
 
 @pytest.mark.parametrize(
     ("row", "value", "status", "cause"),
-    [(600_000, 1, 413, "row 600,001"), (2, 1e300, 422, "large")],
+    [(600_000, 1, 413, "row 600,001"), (2, 1e300, 422, "large"), (2, -1e15, 422, "damaged")],
 )
 def test_a_stray_cell_in_a_workbook_is_refused(server, row, value, status, cause):
     file = io.BytesIO()
@@ -130,6 +131,15 @@ def test_a_stray_cell_in_a_workbook_is_refused(server, row, value, status, cause
         sheet.write(row, 1, value, book.add_format({"num_format": "[h]:mm"}))
 
     assert cause in refusal(server.http.post("/datasets", content=file.getvalue()), status)
+
+
+def test_a_zip_of_an_unknown_version_is_no_workbook(server):
+    file, entry = io.BytesIO(), ZipInfo("a")
+    entry.extract_version = 255
+    with ZipFile(file, "w") as archive:
+        archive.writestr(entry, "a")
+
+    assert "no workbook" in refusal(server.http.post("/datasets", content=file.getvalue()))
 
 
 def test_accents_are_not_sorted_in_a_long_run():

@@ -187,7 +187,7 @@ class Parsers:
             old = random.choice(
                 [one for one in pieces if one.replace(b".", b"").isalnum()] or [b""]
             )
-            odd = [*TEXTS, "-1", "1e308", "4294967296", "XFD9", "A1048576", "b", "d", "e", "s"]
+            odd = [*TEXTS, "-1e15", "1e308", "4294967296", "XFD9", "A1048576", "b", "d", "e", "s"]
             entries[name] = entries[name].replace(old, random.choice(odd).encode(), 1)
         elif random.random() < 0.6:
             entries[name] = self._change(random, entries[name])
@@ -196,7 +196,8 @@ class Parsers:
                 archive.writestr(name, content)
         content = file.getvalue()
         if entries == _workbook():
-            content = self._change(random, content, keeps_length=True)
+            # The directory of the entries comes last.
+            content = content[:-600] + self._change(random, content[-600:], keeps_length=True)
         return partial(self._upload, content, {})
 
     def values(self, random):

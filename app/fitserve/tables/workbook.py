@@ -10,6 +10,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from fitserve.errors import InvalidTable, TooLarge, quote, quote_all, suggest
 from fitserve.scoring.spelling import spell
 
+_DAMAGE = (BadZipFile, CalamineError, NotImplementedError, ValueError)
+
 
 def write_sheet(path: Path, name: str | None, target: Path, max_bytes: int) -> list[str]:
     """Write the named sheet, or the one that holds the table, and return notes on the choice."""
@@ -34,9 +36,13 @@ def write_sheet(path: Path, name: str | None, target: Path, max_bytes: int) -> l
         raise InvalidTable(
             "A cell is formatted as a date or a duration, but is too large for one. Correct it."
         ) from error
-    except (BadZipFile, CalamineError) as error:
+    except BaseException as error:
+        # A panic in Rust arrives as a class that cannot be imported.
+        if not (isinstance(error, _DAMAGE) or type(error).__name__ == "PanicException"):
+            raise
         raise InvalidTable(
-            "The file is no workbook, or is cut short. Send the table itself, plain or gzipped."
+            "The file is no workbook, or is damaged or cut short. Send the table itself, plain or "
+            "gzipped."
         ) from error
     with target.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter="\t", lineterminator="\n").writerows(
