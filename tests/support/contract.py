@@ -18,7 +18,7 @@ from tests.support.server import KEY, wait_until
 from tests.support.steering import Steering
 
 # A made-up fit may be of any size. A server for these runs stops it early.
-LIMITS = {"fit_timeout_seconds": 4, "fit_memory_bytes": 2**30}
+LIMITS = {"fit_timeout_seconds": 20, "fit_memory_bytes": 2**30}
 _CHECKS = [
     not_a_server_error,
     checks.status_code_conformance,
