@@ -15,7 +15,7 @@ from tests.support.stock import train_all
 
 def main(first, count, *names):
     # Each child process would otherwise import this module's imports anew.
-    HELPERS.preload.append("benchmarks.parsers")
+    HELPERS.preload.extend(["benchmarks.harness", "tests.support.parsers"])
     faults, numbers = [], range(int(first), int(first) + int(count))
     with TemporaryDirectory() as folder:
         with Server(folder) as server:
