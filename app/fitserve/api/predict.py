@@ -47,7 +47,11 @@ async def predict(
     model: Reference,
     _: Annotated[PredictOptions, Query()],
     routing_key: Annotated[
-        str | None, Header(description="Under a split, requests with one key get one version.")
+        str | None,
+        Header(
+            description="Under a split, requests with one key get one version.",
+            json_schema_extra={"x-limit": "128 kB for all headers"},
+        ),
     ] = None,
 ) -> Response:
     """Options go in the JSON body or in the query. `Accept` may ask for CSV or Arrow.
