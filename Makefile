@@ -11,6 +11,7 @@ run: .venv/.service
 install: .venv/.tools
 
 test: install .venv/.clients
+	$(BIN)/python -m compileall -q app
 	$(PYTEST) $(ARGS)
 	$(PYTEST) --postgresql $(ARGS)
 

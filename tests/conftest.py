@@ -1,5 +1,6 @@
 import re
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,12 +19,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_ON_BOTH = re.compile(
+    r"life/.*|transfer/test_routes.py|contract/test_(?!parsers).*"
+    r"|api/test_(datasets|training|registry|predict|metrics|table_answers|search|\w+_protocol).py"
+)
+
 
 def pytest_addoption(parser):
     parser.addoption(
         "--postgresql",
         action="store_true",
-        help="run the servers on PostgreSQL and S3, and leave out the tests that need no server",
+        help="run the tests that use the database or the store, on PostgreSQL and S3",
     )
 
 
@@ -33,17 +39,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _depends_on_the_backend(item):
-    """The others test arithmetic or parsing, or have chosen their databases themselves."""
-    is_kept = (
-        item.path.parent.name in ("api", "life", "operations") or item.path.name == "test_routes.py"
-    )
-    needs = set(item.fixturenames)
-    is_own = item.get_closest_marker("one_backend") or needs & {
-        "postgres",
-        "database_url",
-        "settings",
+    """The others are of arithmetic, parsing or HTTP, or start the databases that they need."""
+    path = item.path.relative_to(Path(__file__).parent).as_posix()
+    is_own = item.get_closest_marker("one_backend") or {"postgres", "database_url"} & {
+        *item.fixturenames
     }
-    return is_kept and not is_own and needs & {"server", "tmp_path", "tmp_path_factory"}
+    return not is_own and _ON_BOTH.fullmatch(path)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -79,6 +79,7 @@ class Supervisor:
     def context(self) -> ForkServerContext:
         # Threads that spin while they wait would slow the API and the other children.
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
         hold_sockets()
         processes = multiprocessing.get_context("forkserver")
         # Each child imports the main script again, and so the command's module.

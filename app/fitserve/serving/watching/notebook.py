@@ -44,7 +44,8 @@ class Notebook:
         """Return the bytes that it takes."""
         artifact, (ids, inputs) = answer.artifact, keeping
         outputs = answer.outputs.tobytes()  # type: ignore[union-attr]
-        size = len(outputs) + len(ids) * (_BYTES_OF_A_ROW + len(ids[0]))
+        count = len(ids)
+        size = len(outputs) + count * _BYTES_OF_A_ROW + len("".join(ids))
         if inputs:
             self._inputs.update(enumerate(inputs, len(self._ids)))
             size += sum(map(len, inputs))
@@ -52,8 +53,8 @@ class Notebook:
             self._scales += answer.X[:, len(artifact.features) :].tobytes()
         self._ids += ids
         self._outputs += outputs
-        self._requests += len(ids), at, answer.threshold
-        self.rows += len(ids)
+        self._requests += count, at, answer.threshold
+        self.rows += count
         self.size += size
         return size
 
