@@ -73,6 +73,22 @@ def test_predictions_that_move_are_flagged(server, name, target):
     assert [(one["name"], one["drifted"]) for one in report["predictions"]] == [(target, True)]
 
 
+def test_bins_are_named_by_the_values_in_them(server, name):
+    table = customers().with_columns(level=pl.int_range(pl.len()) % 3 * 0.1)
+    version = server.train(table, name=name, target="spend", algorithm="linear", features=["level"])
+    version.predict([[-1], [0], [float(np.float32(0.1))], [None]])
+
+    bins = server.get(f"/metrics/{name}/drift")["features"][0]["bins"]
+
+    assert {one["label"]: one["share"] for one in bins} == {
+        "below 0": 0.25,
+        "0": 0.25,
+        "over 0 to 0.1": 0.25,
+        "over 0.1 to 0.2": 0,
+        "(missing)": 0.25,
+    }
+
+
 def test_a_flag_needs_both_significance_and_size(server, name):
     def flagged(rows, shift):
         X = read_matrix(customers(rows, seed=1).to_dict(), artifact.features) + np.array(

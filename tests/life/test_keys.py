@@ -142,6 +142,18 @@ def test_a_key_is_shown_once_stored_as_a_hash_and_can_be_revoked(server, churn):
     assert client.key_id not in server.http.get("/keys").text
 
 
+def test_revoking_a_key_ends_its_stream_of_events(server):
+    params = {"epochs": 100_000, "early_stopping": False}
+    job = server.submit(
+        customers(2000), wait=0, **QUICK | {"algorithm": "neural_net", "params": params}
+    )
+    path = job.headers["location"]
+    with server.with_key("read") as client, client.stream("GET", f"{path}/events") as events:
+        server.http.delete(f"/keys/{client.key_id}")
+        assert events.read().startswith(b"data: ")
+    assert server.post(f"{path}/cancel")["status"] == "cancelled"
+
+
 def test_a_rate_limit_answers_429_and_charges_each_request_once(server, churn):
     path = f"/predict/{churn.name}"
     server.post(path, ROWS)

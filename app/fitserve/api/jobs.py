@@ -248,7 +248,8 @@ async def _poll(
         job = await run_in_threadpool(_read_job, service, job_id, caller)
         yield job
         waited = monotonic() - start
-        if job.has_ended or waited >= seconds or service.is_stopping:
+        is_over = service.is_stopping or service.callers.is_revoked(caller)
+        if job.has_ended or waited >= seconds or is_over:
             return
         await asyncio.sleep(min(seconds - waited, 0.01 + waited / 100, 0.25))
 

@@ -17,7 +17,15 @@ from fitserve.schemas.watching import Bin, Drift
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import Category, Column, Number
-from fitserve.scoring.profile import BUCKETS, EDGES, GAP_CELL, NUMBER, UNSEEN_CELL, WORDS
+from fitserve.scoring.profile import (
+    BUCKETS,
+    EDGES,
+    GAP_CELL,
+    NUMBER,
+    UNSEEN_CELL,
+    WORDS,
+    margin_for,
+)
 from fitserve.scoring.spelling import spell
 
 FALSE_ALARMS = 0.005
@@ -25,6 +33,7 @@ LEAST_PSI = 0.1
 _LEAST_SHARE = 1e-4
 
 
+@np.errstate(all="ignore")
 def measure_drift(artifact: Artifact, counts: Array, *, with_bins: bool) -> list[Drift]:
     """Compare each signal with the nearest of its references."""
     profile, signals = artifact.profile, artifact.signals
@@ -109,9 +118,14 @@ def _bins(column: Column, edges: Array, now: Array, then: Array) -> Iterator[Bin
     if isinstance(column, Category):
         groups = (column.levels[cell::BUCKETS] for cell in range(min(BUCKETS, len(column.levels))))
         labels = [one[0] + f" and {len(one) - 1:,} more" * (len(one) > 1) for one in groups]
-    elif ends := [show_value(column, edge) for edge in edges[np.isfinite(edges)]]:
-        between = (f"{low} to {high}" for low, high in pairwise(ends))
-        labels = [f"below {ends[0]}", *between, f"above {ends[-1]}"]
+    elif len(edges := edges[np.isfinite(edges)]) > 1:
+        margin = margin_for(edges[1:])
+        marks = np.append(edges[0] + margin, edges[1:] - margin)
+        marks[np.abs(marks) <= margin] = 0
+        least, *ends = (show_value(column, mark) for mark in marks)
+        first = least if least == ends[0] else f"{least} to {ends[0]}"
+        between = (f"over {low} to {high}" for low, high in pairwise(ends))
+        labels = [f"below {least}", first, *between, f"over {ends[-1]}"]
     else:
         labels = ["(any value)"]
     cells = dict(enumerate(labels)) | {UNSEEN_CELL: "(unseen)", GAP_CELL: "(missing)"}

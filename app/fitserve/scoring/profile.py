@@ -28,6 +28,12 @@ class Profile(Part):
     """Each reference's signal. Where training leaves room for doubt, a signal has several."""
 
 
+def margin_for(marks: Array) -> float:
+    """Return how far an edge lies from the value that it marks, so that rounding crosses none."""
+    rounding = 1e-6 * np.abs(marks).max() or 1e-9
+    return min(rounding, 1e-3 * np.ptp(marks)) or rounding
+
+
 class Signals:
     def __init__(self, columns: Sequence[Column], n_classes: int, n_targets: int) -> None:
         kinds: dict[type, int] = {Category: LEVEL, Word: WORDS}

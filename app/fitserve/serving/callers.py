@@ -29,6 +29,9 @@ class Callers:
     def find(self, key: bytes) -> Caller | None:
         return self._known.get(keys.hash_key(key))
 
+    def is_revoked(self, caller: Caller) -> bool:
+        return all(known.id != caller.id for known in self._known.values())
+
     def is_trusted(self, caller: Caller) -> bool:
         """While the database is away, a key may have been revoked without our knowing."""
         return caller is ADMIN or monotonic() < self.checked_at + self._trust

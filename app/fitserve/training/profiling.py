@@ -6,7 +6,7 @@ from fitserve.evaluation.labelled import Scored
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import UNSEEN
-from fitserve.scoring.profile import EDGES, LEVEL, NUMBER, Profile, Signals
+from fitserve.scoring.profile import EDGES, LEVEL, NUMBER, Profile, Signals, margin_for
 from fitserve.training.rows import Rows
 from fitserve.training.validation import spread_rows
 
@@ -77,11 +77,10 @@ def _hide_lone_levels(signals: Signals, X: Array, whole: Array) -> None:
 
 
 def _cut(values: Array) -> Array:
-    """Return edges: below the least value, and above each quantile, clear of any rounding."""
+    """Return edges: below the least value, and above each quantile."""
     edges, values = np.full(EDGES, np.inf), values[np.isfinite(values)]
     if len(values):
         marks = np.unique(np.quantile(values, _QUANTILES, method="inverted_cdf"))
-        rounding = 1e-6 * np.abs(marks).max() or 1e-9
-        margin = min(rounding, 1e-3 * np.ptp(marks)) or rounding
+        margin = margin_for(marks)
         edges[: len(marks) + 1] = values.min() - margin, *(marks + margin)
     return edges

@@ -163,8 +163,10 @@ def drift_report(
         warnings.append(
             f"It scored {rows:,} rows in this time, too few to show any but a gross drift."
         )
-    if novel := [one.name for one in features if one.unseen and not one.unseen_expected]:
-        warnings.append(f"Levels that training never saw have come in {quote_all(novel)}.")
+    if novel := [
+        one.name for one in features if (one.unseen or 0) > 0.01 + 2 * (one.unseen_expected or 0)
+    ]:
+        warnings.append(f"Levels that training never saw are common in {quote_all(novel)}.")
     return DriftReport(
         model=served.model,
         version=served.version,
