@@ -55,7 +55,7 @@ def main():
             ) as client:
                 assert client.post("/predict/m", json={"rows": [["bad"] * 20]}).status_code == 422
                 for path, body in (
-                    ("/predict/m", {"json": {"rows": rows}}),
+                    ("/predict/m", {"json": {"rows": rows, "ids": [*range(len(rows))]}}),
                     ("/predict/m", {"content": text}),
                     ("/predict/m", {"json": {"rows": rows[:500], "ids": ids, "explain": True}}),
                     ("/metrics/m/outcomes", {"json": {"ids": ids, "actual": [True, False] * 250}}),
@@ -69,8 +69,9 @@ def main():
         work = [(flood, 2), (ask_heavily, 2), (lambda turn: churn_versions(server, turn), 5)]
         tasks = [pool.submit(repeat, *one) for one in work]
         api, samples = psutil.Process(server.process.pid), []
+        end = time.monotonic() + 60 * MINUTES
         try:
-            for _ in range(int(60 * MINUTES)):
+            while time.monotonic() < end:
                 time.sleep(1)
                 others = [one for one in server.descendants() if is_running(one)]
                 samples.append(

@@ -104,7 +104,7 @@ def spread_of_changes():
 
 
 def false_alarms():
-    sizes = {10: 100, 100: 100, 1000: 100, 30_000: 10, 2_000_000: 1}
+    sizes = {10: 50, 100: 50, 1000: 50, 30_000: 3, 1_000_000: 1}
     header("training rows", *(f"{size:,} served" for size in sizes))
     with warm_server() as server:
         for rows in (100, 1000, 20_000):
@@ -116,7 +116,7 @@ def false_alarms():
                     params={"trees": 20} if seed % 3 == 2 else {},
                     types={"rare": "category"},
                 ).artifact
-                for seed in range(150)
+                for seed in range(100)
             ]
             rates = (false_alarm_rate(artifacts, [size], n) for size, n in sizes.items())
             row(f"{rows:,}", *(f"{rate:.2%}" for rate in rates))

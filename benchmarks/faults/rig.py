@@ -58,10 +58,14 @@ class Rig:
         return [one for one in self.processes() if one not in family]
 
     def temporary_files(self):
-        """Return scratch files, and the marks and sockets of processes that have gone."""
-        left = [*self.disk.glob("*/scratch/*")]
-        left += [*self.disk.glob("*/workers/*")][len(self.workers) :]
-        return left + [*self.root.glob("tmp/*")][len(self.workers) + len(self.apis()) :]
+        """Return scratch files, and the marks and sockets that no living process has open."""
+        held = set()
+        for process in self.processes():
+            with suppress(psutil.Error):
+                paths = [Path(one.path) for one in process.open_files()]
+                held |= {*paths, *(path.parent for path in paths)}
+        marks = {*self.disk.glob("*/workers/*"), *self.root.glob("tmp/*")}
+        return [*self.disk.glob("*/scratch/*"), *marks - held]
 
     def stop(self):
         for command in (self.server, *self.workers):

@@ -4,6 +4,7 @@ import json
 import random
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -98,7 +99,9 @@ def _check_jobs(traffic, client):
 def _check_leftovers(rig):
     """Return the number of blobs that only the end of a dead writer's claim frees."""
     rig.wait_for_workers()
-    wait_until(lambda: not (rig.strays() or rig.temporary_files()))
+    with suppress(AssertionError):
+        wait_until(lambda: not (rig.strays() or rig.temporary_files()), 30)
+    assert not (left := rig.strays() + rig.temporary_files()), left
     assert not any(worker.fits() for worker in rig.workers)
     settings = rig.server.as_settings()
     database, store = Database(settings), Store(settings)

@@ -119,3 +119,15 @@ def test_rows_like_the_training_rows_raise_few_alarms(server):
 
     assert false_alarm_rate(artifacts, sizes=[1, 5, 30, 300], repeats=30) < 0.01
     assert false_alarm_rate(artifacts, sizes=[30_000], repeats=1) == 0
+
+
+def test_many_levels_that_training_met_once_are_no_alarm_if_they_are_all_there_are(server, name):
+    levels = [f"level {number}" for number in range(40)]
+    table = customers(100).with_columns(
+        shop=pl.Series(levels[:14] + levels[14:] * 3 + levels[14:22])
+    )
+    version = server.train(table, name=name, target="spend", algorithm="linear", features=["shop"])
+
+    version.predict([[level] for level in levels] * 200)
+
+    assert server.get(f"/metrics/{name}/drift")["drifted"] == []

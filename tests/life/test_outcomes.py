@@ -54,6 +54,13 @@ def test_outcomes_join_in_any_order_and_repeats_are_harmless(server, name):
     assert figures["fitserve_live_metric", name, "1", "auc"] == pytest.approx(live["auc"])
     assert figures["fitserve_log_rows_total", name, "1", "written"] == 11_001
 
+    # A log this long is read in a child process.
+    for _ in range(3):
+        tell(server, name, known)
+    again = server.get(f"/metrics/{name}/live", by="day")
+    assert again | {"since": 0, "until": 0} == live | {"since": 0, "until": 0}
+    assert server.http.get(f"/metrics/{name}/predictions").text.count("\n") == 11_001
+
 
 def test_a_window_goes_by_the_time_of_prediction_and_labels_are_those_served(server, name):
     server.train(customers(), name=name, **CHURN)

@@ -85,7 +85,13 @@ class S3:
                 "server",
                 *(f"-{name}={value}" for name, value in options.items()),
             ]
-            self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+            self._process = subprocess.Popen(
+                command,
+                cwd=self._folder,
+                env=os.environ | {"TMPDIR": str(self._folder)},
+                stdout=log,
+                stderr=log,
+            )
         wait_until(self._takes_writes)
 
     def _takes_writes(self):

@@ -84,6 +84,8 @@ def create_app(tally: Tally, limits: RateLimits) -> Gate:
         description=_DESCRIPTION,
         lifespan=lifespan,
         dependencies=[Depends(authorize)],
+        # Behind a proxy, its redirect would lead from HTTPS to HTTP.
+        redirect_slashes=False,
         redoc_url=None,
         static_url=PUBLIC_FILES,
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},

@@ -18,10 +18,10 @@ from fitserve.schemas.watching import (
     Receipt,
     Window,
 )
-from fitserve.serving.watching.download import as_history
+from fitserve.serving.watching.apart import on_the_log
+from fitserve.serving.watching.download import write_history
 from fitserve.serving.watching.live import drift_report, live_report
-from fitserve.serving.watching.outcomes import Joiner, add_outcomes, span_of
-from fitserve.tables.writing import write_frame
+from fitserve.serving.watching.outcomes import add_outcomes
 
 router = APIRouter(prefix="/metrics", tags=["watching"])
 
@@ -60,7 +60,7 @@ def get_live_report(
     service: TheService, model: Reference, window: Annotated[LiveWindow, Query()]
 ) -> LiveReport:
     """By default it covers all that is kept. `versions` has the other versions' figures too."""
-    return live_report(service, model, window)
+    return on_the_log(service, live_report, model, window)
 
 
 @router.get(
@@ -86,7 +86,6 @@ def download_predictions(
 ) -> Response:
     """It has a row for each id. Past a million rows, ask for shorter times."""
     served = service.versions.get(model)
-    joiner = Joiner(service.log, served.model, span_of(service.log, window))
     with service.settings.scratch_file() as path:
-        write_frame(as_history(served, joiner).lazy(), window.format, path)
+        on_the_log(service, write_history, f"{served.model}@{served.version}", window, path)
         return send_file(path, f"{served.model}-{served.version}-predictions", window.format)

@@ -31,6 +31,7 @@ from fitserve.scoring.spelling import spell
 FALSE_ALARMS = 0.005
 LEAST_PSI = 0.1
 _LEAST_SHARE = 1e-4
+_DOUBT_OF_UNSEEN = 4
 
 
 @np.errstate(all="ignore")
@@ -94,6 +95,12 @@ def _p_values(seen: Array, expected: Array, is_ordered: Array) -> Array:
     is_tested = np.hstack([is_tested, is_tested[:, :EDGES] & is_ordered[:, None]])
     a, b = (np.hstack([cells, cells[:, :EDGES].cumsum(axis=1)]) for cells in (seen, expected))
     tails = np.minimum(upper_tail(a, n, b, m), upper_tail(b, m, a, n))
+    # Unseen levels count only if there are too many. Their expected share comes from the levels
+    # that training met once, and scatters more than a count of rows does.
+    doubt = np.where(b[:, UNSEEN_CELL] > 0, _DOUBT_OF_UNSEEN, 1)
+    tails[:, UNSEEN_CELL] = upper_tail(
+        a[:, UNSEEN_CELL], n[:, 0], b[:, UNSEEN_CELL] / doubt, m[:, 0] / doubt
+    )
     return np.minimum(1, 2 * is_tested.sum(axis=1) * np.where(is_tested, tails, 1).min(axis=1))
 
 

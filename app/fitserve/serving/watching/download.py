@@ -1,18 +1,29 @@
 """A version's kept predictions, with their outcomes and inputs, as one table."""
 
+from pathlib import Path
+
 import polars as pl
 
 from fitserve.errors import TooLarge
+from fitserve.schemas.watching import HistoryWindow
 from fitserve.scoring.spelling import spell
+from fitserve.serving.service import Service
 from fitserve.serving.versions import Served
 from fitserve.serving.watching.live import read_actual, read_labels
 from fitserve.serving.watching.notebook import TIME
-from fitserve.serving.watching.outcomes import Joiner
+from fitserve.serving.watching.outcomes import Joiner, span_of
+from fitserve.tables.writing import write_frame
 
 _COLUMNS = pl.Schema({"id": pl.String(), "predicted_at": TIME, "is_shadow": pl.Boolean()})
 
 
-def as_history(served: Served, joiner: Joiner) -> pl.DataFrame:
+def write_history(service: Service, reference: str, window: HistoryWindow, target: Path) -> None:
+    served = service.versions.get(reference)
+    joiner = Joiner(service.log, served.model, span_of(service.log, window))
+    write_frame(_as_history(served, joiner).lazy(), window.format, target)
+
+
+def _as_history(served: Served, joiner: Joiner) -> pl.DataFrame:
     """Inputs and outcomes have their names of training, so that the table can be retrained on."""
     artifact, (rows, _, is_cut) = served.artifact, joiner.join(served.version, only_known=False)
     if is_cut:

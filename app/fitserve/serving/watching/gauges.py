@@ -10,6 +10,7 @@ from fitserve.registry.log import OUTCOMES, Name, count_rows, list_watched
 from fitserve.schemas.reports import Report
 from fitserve.schemas.watching import DriftReport, Window
 from fitserve.serving.service import Service
+from fitserve.serving.watching.apart import on_the_log
 from fitserve.serving.watching.live import DRIFT_WINDOW, drift_report, measure_version
 from fitserve.serving.watching.outcomes import Joiner, span_of
 
@@ -62,10 +63,13 @@ class Gauges:
     def _measure(self, name: Name, mark: object, *, has_outcomes: bool) -> Reading:
         service, reference, started = self._service, f"{name[0]}@{name[1]}", monotonic()
         drift = drift_report(service, service.versions.get(reference), Window(), with_bins=False)
-        live = None
-        if has_outcomes:
-            joiner = Joiner(service.log, name[0], span_of(service.log, Window()))
-            live = measure_version(joiner, service.subject(reference))[2]
+        live = on_the_log(service, _report, reference) if has_outcomes else None
         taken = monotonic() - started
         pause = _SPACING * taken if taken > _SECONDS_FOR_A_SCRAPE else 0
         return Reading(drift, live, mark, started + pause)
+
+
+def _report(service: Service, reference: str) -> Report:
+    subject = service.subject(reference)
+    joiner = Joiner(service.log, subject.served.model, span_of(service.log, Window()))
+    return measure_version(joiner, subject)[2]
