@@ -1,19 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run install test lint typecheck format check migrate
+.PHONY: run install test test-sqlite test-postgresql lint typecheck format check migrate
 
 run: .venv/.service
 	$(BIN)/fitserve serve --example $(ARGS)
 
 install: .venv/.tools
 
+# Side by side, since many tests spend their time waiting for processes.
 test: install .venv/.clients
 	$(BIN)/python -m compileall -q app
-	$(PYTEST) $(ARGS)
-	$(PYTEST) --postgresql $(ARGS)
+	$(BIN)/python -c 'import fitserve.api.app, fitserve.worker.child'
+	$(MAKE) --jobs 2 test-sqlite test-postgresql
+
+test-sqlite: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-postgresql: install
+	$(BIN)/pytest --postgresql -p no:cacheprovider $(ARGS) > .venv/postgresql.log; \
+	  status=$$?; cat .venv/postgresql.log; exit $$status
 
 lint: install
 	$(BIN)/ruff check .

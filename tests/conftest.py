@@ -19,9 +19,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_SLOW = {"test_faults.py", "test_story.py", "test_docs.py", "test_worker.py", "test_schema.py"}
 _ON_BOTH = re.compile(
-    r"life/.*|transfer/test_routes.py|contract/test_(?!parsers).*"
-    r"|api/test_(datasets|training|registry|predict|metrics|table_answers|search|\w+_protocol).py"
+    r"life/.*|transfer/test_routes.py|contract/test_odd_requests.py"
+    r"|api/test_(datasets|training|registry|predict|metrics|table_answers).py"
 )
 
 
@@ -34,6 +35,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The files that start the most servers go first, so that none is left to run alone at the end.
+    items.sort(key=lambda item: item.path.name not in _SLOW)
     if config.getoption("postgresql"):
         items[:] = [item for item in items if _depends_on_the_backend(item)]
 

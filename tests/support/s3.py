@@ -103,6 +103,10 @@ class S3:
     def stop(self):
         self._process.kill()
         self._process.wait()
+        # It has no option for the place of these.
+        for port in self._ports.values():
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                path.unlink(missing_ok=True)
 
 
 @contextmanager

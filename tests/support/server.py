@@ -231,22 +231,29 @@ class Version:
 
 
 def connect_to_each(server, headers):
-    """Return a client for each API process, which its one connection keeps it with."""
-    clients = {}
+    """Return a client for each of two API processes, which its one connection keeps it with."""
 
-    def try_another():
-        client = httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=60)
-        stream = client.get("/health").extensions["network_stream"]
-        port = stream.get_extra_info("client_addr")[1]
-        for process in psutil.Process(server.process.pid).children():
-            if any(one.raddr and one.raddr.port == port for one in process.net_connections()):
-                clients.setdefault(process.pid, client)
-        if client not in clients.values():
-            client.close()
-        return len(clients) == 2
+    def connect():
+        client = httpx.Client(
+            base_url=server.url,
+            headers=headers,
+            trust_env=False,
+            timeout=90,
+            limits=httpx.Limits(keepalive_expiry=60),
+        )
+        return client, client.get("/health").extensions["network_stream"].get_extra_info(
+            "client_addr"
+        )
 
-    wait_until(try_another)
-    return list(clients.values())
+    first, address = connect()
+    children = psutil.Process(server.process.pid).children()
+    (owner,) = (one for one in children if any(c.raddr == address for c in one.net_connections()))
+    # While it is paused, only the other can accept.
+    owner.suspend()
+    try:
+        return [first, connect()[0]]
+    finally:
+        owner.resume()
 
 
 def as_bytes(table):
