@@ -169,7 +169,7 @@ def test_input_past_a_limit_is_refused(tmp_path):
 
         assert all("limit" in refusal(response, 413) for response in responses)
         assert not list((tmp_path / "fitserve-data/scratch").iterdir())
-        assert not list((tmp_path / "fitserve-data/store").iterdir())
+        assert not server.stored()
 
 
 def test_a_file_that_unpacks_past_the_memory_cap_is_refused_and_leaves_nothing(tmp_path):
