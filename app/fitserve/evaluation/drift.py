@@ -28,7 +28,7 @@ from fitserve.scoring.profile import (
 )
 from fitserve.scoring.spelling import spell
 
-FALSE_ALARMS = 0.005
+FALSE_ALARMS = 0.001
 LEAST_PSI = 0.1
 _LEAST_SHARE = 1e-4
 _DOUBT_OF_UNSEEN = 4
