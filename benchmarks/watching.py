@@ -107,7 +107,7 @@ def false_alarms():
     sizes = {10: 50, 100: 50, 1000: 50, 30_000: 3, 1_000_000: 1}
     header("training rows", *(f"{size:,} served" for size in sizes))
     with warm_server() as server:
-        for rows in (100, 1000, 20_000):
+        for rows in (100, 1000):
             artifacts = [
                 server.train(
                     awkward_table(rows, seed),
