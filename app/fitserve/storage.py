@@ -37,6 +37,15 @@ def verify(digest: str, content: bytes | Path) -> None:
         raise Unavailable(f"The stored file {digest} is damaged. Restore it from a backup.")
 
 
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Store:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -61,12 +70,8 @@ class Store:
             if isinstance(content, bytes) or not _link(content, folder / digest):
                 self._objects.put(digest, content)
             # The row that names a blob must not outlive the blob in a power cut.
-            for path in (folder / digest, folder):
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+            sync(folder / digest)
+            sync(folder)
 
     def get(self, digest: str) -> bytes:
         with self.as_file(digest) as path:

@@ -1,6 +1,5 @@
 """Writes a backup. It changes nothing in the installation, and holds up none of its writers."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +16,7 @@ from fitserve.registry.database import Database
 from fitserve.registry.migrate import get_schema, upgrade
 from fitserve.registry.records import is_in_log, now
 from fitserve.settings import Settings
-from fitserve.storage import Store, digest_of
+from fitserve.storage import Store, digest_of, sync
 
 _NO_INSTALLATION = (
     "There is no installation here. Give FITSERVE_DATA_DIR and FITSERVE_DATABASE_URL the values "
@@ -89,14 +88,6 @@ def _appearing_whole(path: Path) -> Iterator[Path]:
     with TemporaryDirectory(dir=path.parent, prefix=".fitserve-", suffix=".partial") as folder:
         (draft := Path(folder, "backup")).touch(mode=0o600)
         yield draft
-        _sync(draft)
+        sync(draft)
         draft.rename(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(path.parent)

@@ -1,6 +1,5 @@
 """Reads an uploaded file into what is stored, apart from the API where it may be costly."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from fitserve.errors import InvalidTable, TooLarge
 from fitserve.processes import Crash, OutOfMemory, Supervisor, count_cores
 from fitserve.schemas.datasets import ColumnProfile, ReadOptions
 from fitserve.settings import MIB, Settings
-from fitserve.storage import digest_of
+from fitserve.storage import digest_of, sync
 from fitserve.tables.files import BINARY_FORMATS, GZIP, first_bytes, open_table
 from fitserve.tables.inference import infer_type
 from fitserve.tables.levels import as_enum
@@ -108,8 +107,7 @@ def _prepare(source: Path, options: ReadOptions, settings: Settings) -> Upload:
 
 def _flush_and_hash(path: Path) -> str:
     """Get the waiting for the disk done while the table is being read."""
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+    sync(path)
     return digest_of(path)
 
 
