@@ -185,6 +185,8 @@ def test_each_plot_is_drawn_where_it_applies_and_text_stays_text(server, fields,
     )
     version = server.train(table, features=[MARKUP, "age", "region"], **fields)
 
+    listed = server.get(f"/metrics/{version.name}/plots")
+    assert sorted(plot["kind"] for plot in listed["items"]) == sorted(kinds)
     for kind in KINDS:
         response = server.http.get(f"/metrics/{version.name}/plots/{kind}.svg")
         if kind not in kinds:
@@ -195,3 +197,14 @@ def test_each_plot_is_drawn_where_it_applies_and_text_stays_text(server, fields,
         assert not svg.findall(".//{*}b")
         if kind in (*EVERYWHERE, "tree"):
             assert MARKUP in "".join(svg.itertext())
+
+
+def test_a_plot_takes_the_colours_of_its_theme(server, churn):
+    path = f"/metrics/{churn.name}/plots/roc.svg"
+
+    dark, light = server.http.get(path, params={"theme": "dark"}), server.http.get(path)
+
+    for svg, own, other in ((light, "#0f766e", "#171b21"), (dark, "#4fd1c0", "#ffffff")):
+        assert own in svg.text
+        assert other not in svg.text
+    assert "`theme`" in refusal(server.http.get(path, params={"theme": "blue"}))

@@ -14,7 +14,7 @@ _ROUTES: dict[Scope, str] = {
         list_datasets get_dataset get_rows download_dataset list_jobs get_job follow_job
         list_models get_model list_versions get_version get_rating_table get_history get_traffic
         export_version report_on_predictions get_report report_on_rows compare_versions get_plot
-        get_live_report get_drift download_predictions get_figures get_card
+        get_live_report get_drift download_predictions get_figures get_card list_plots
     """,
     "train": """
         upload_dataset train retrain import_version predict_batch cancel_job put_alias

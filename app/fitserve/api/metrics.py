@@ -1,44 +1,40 @@
 """`/metrics`."""
 
-from functools import partial
 from typing import Annotated
 
-import numpy as np
 from fastapi import APIRouter, Depends, Path, Query, Response
-from pydantic import TypeAdapter
 
 from fitserve.api.bodies import check_one_source, json_body
 from fitserve.api.openapi import gives, takes
 from fitserve.api.parameters import ModelName, Reference, TheCaller, TheService, shown
-from fitserve.errors import InvalidRequest, InvalidRows, NotFound, quote, suggest
+from fitserve.errors import InvalidRequest, NotFound
 from fitserve.evaluation.bare import bare_report
-from fitserve.evaluation.plots.material import Material
-from fitserve.registry import models
+from fitserve.evaluation.plots.kinds import applicable_plots
 from fitserve.registry.records import AliasRecord
-from fitserve.schemas.base import Probability, Text, validate
+from fitserve.schemas.base import Page, Probability, Text, validate
 from fitserve.schemas.keys import Caller
-from fitserve.schemas.models import Insight
 from fitserve.schemas.reports import (
     AnyReport,
     BarePredictions,
     CompareRequest,
     Comparison,
     LabelledRows,
+    Plot,
     PlotKind,
-    RegressionReport,
+    ThemeName,
 )
 from fitserve.schemas.training import Decision, RowSource
-from fitserve.scoring.arrays import Array
 from fitserve.serving import example
-from fitserve.serving.assessment import Source, Subject, assess, compare, read_source
+from fitserve.serving.assessment import Source, assess, compare
+from fitserve.serving.plotting import gather, stored_report
 from fitserve.serving.protocols.calls import parse_json
 from fitserve.serving.service import Service
 from fitserve.serving.versions import parse_reference
 
 router = APIRouter(prefix="/metrics", tags=["metrics"])
 
-_REPORT: TypeAdapter[AnyReport | None] = TypeAdapter(AnyReport | None)
-_POINTS_PLOTTED = 500
+Target = Annotated[Text | None, Query(description="With several targets; by default the first.")]
+
 _BARE = {
     "actual": ["no", "yes", "yes"],
     "probabilities": [[0.8, 0.2], [0.4, 0.6], [0.1, 0.9]],
@@ -75,7 +71,7 @@ def get_report(
     ] = None,
 ) -> AnyReport:
     """Each row in it was scored by a model that was prepared, tuned and fitted without that row."""
-    report = _stored_report(service, model)
+    report = stored_report(service, model)
     if report is None:
         raise NotFound(
             "This version was not validated, so it has no report. POST labelled rows here, or "
@@ -134,6 +130,13 @@ def compare_versions(
     )
 
 
+@router.get("/{model}/plots", summary="List the plots that apply to a version")
+def list_plots(
+    service: TheService, caller: TheCaller, model: Reference, target: Target = None
+) -> Page[Plot]:
+    return Page[Plot](items=applicable_plots(gather(service, caller, model, target)), next=None)
+
+
 @router.get(
     "/{model}/plots/{kind}.svg",
     summary="Draw a plot of a version",
@@ -145,60 +148,18 @@ def get_plot(
     caller: TheCaller,
     model: Reference,
     kind: Annotated[PlotKind, Path(openapi_examples=shown("confusion"))],
-    target: Annotated[
-        Text | None, Query(description="With several targets; by default the first.")
-    ] = None,
+    target: Target = None,
+    theme: Annotated[ThemeName, Query(description="The background that it is for.")] = "light",
 ) -> Response:
     """A plot that does not apply to the version gives a 422 that says what it needs."""
     # Matplotlib would add half a second to every start.
     from fitserve.evaluation.plots.render import render
 
-    subject = service.subject(model)
-    served, details = subject.served, subject.details
-    names = [one.column.name for one in served.artifact.targets]
-    if target is not None and target not in names:
-        raise InvalidRequest(f"{quote(target)} is not a target. {suggest(target, names)}")
-    place = names.index(target or names[0])
-    report = _stored_report(service, f"{served.model}@{served.version}")
-    if isinstance(report, RegressionReport) and report.targets:
-        report = report.targets[names[place]]
-    insights: dict[str, Insight] = {
-        "" if fit.label is None else str(fit.label): fit
-        for fit in details.fits or []
-        if fit.target in (None, names[place])
-    }
-    material = Material(
-        served.artifact,
-        place,
-        insights or {"": details},
-        report,
-        subject.evidence.held_out.get(place),
-        partial(_training_rows, service, caller, subject, place),
-    )
+    material = gather(service, caller, model, target)
     headers = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
-    return Response(render(kind, material), media_type="image/svg+xml", headers=headers)
-
-
-def _stored_report(service: Service, reference: str) -> AnyReport | None:
-    with service.database.reading() as session:
-        record = models.get_version(session, *parse_reference(reference))
-        names = {"model": record.model, "version": record.version}
-        return _REPORT.validate_python(record.report and record.report | names)
+    return Response(render(kind, material, theme), media_type="image/svg+xml", headers=headers)
 
 
 def _source(service: Service, body: RowSource, caller: Caller) -> Source:
     check_one_source(body)
     return body.rows or service.open_table(body.dataset or "", caller)
-
-
-def _training_rows(
-    service: Service, caller: Caller, subject: Subject, target: int
-) -> tuple[Array, Array] | None:
-    artifact = subject.served.artifact
-    try:
-        table = service.open_table(subject.details.dataset, caller)
-        matrix = read_source(table, [*artifact.features, artifact.targets[target].column])
-    except (NotFound, InvalidRows):
-        return None
-    rows = np.random.default_rng(0).permutation(len(matrix))[:_POINTS_PLOTTED]
-    return matrix[rows, :-1], matrix[rows, -1]

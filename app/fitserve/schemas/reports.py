@@ -209,3 +209,11 @@ PlotKind = Literal[
     "boundary",
     "tree",
 ]
+ThemeName = Literal["light", "dark"]
+
+
+class Plot(Answer):
+    kind: PlotKind
+    title: str
+    description: str
+    """How to read it."""

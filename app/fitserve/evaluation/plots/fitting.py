@@ -3,16 +3,15 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from fitserve.evaluation.plots.material import Material, need, short
-from fitserve.evaluation.plots.quality import GUIDE
+from fitserve.evaluation.plots.material import Material, short
+from fitserve.evaluation.plots.theme import guide, muted
 
 _MOST_FITS = 5
 _MOST_NAMED_TERMS = 10
 
 
 def loss(figure: Figure, material: Material) -> None:
-    curves = {name: one.loss_curve for name, one in material.insights.items() if one.loss_curve}
-    need(curves, "`neural_net`, gradient descent, or `boosting` with early stopping")
+    curves = material.loss_curves
     axes = figure.add_subplot(
         title="Loss during the fit", xlabel="Epoch or tree", ylabel="Mean loss"
     )
@@ -27,8 +26,7 @@ def loss(figure: Figure, material: Material) -> None:
 
 
 def path(figure: Figure, material: Material) -> None:
-    paths = {name: one.path for name, one in material.insights.items() if one.path}
-    name, points = next(iter(need(paths, "a penalty whose `alpha` was cross-validated").items()))
+    name, points = next(iter(material.paths.items()))
     alphas, losses = (
         [point.alpha for point in points],
         np.array([p.cv_loss for p in points], dtype=float),
@@ -42,7 +40,7 @@ def path(figure: Figure, material: Material) -> None:
             style = (
                 {"label": short(term)}
                 if rank < _MOST_NAMED_TERMS
-                else {"color": "0.8", "zorder": 1}
+                else {"color": muted(), "alpha": 0.3, "zorder": 1}
             )
             bottom.plot(alphas, [(point.coefficients or {})[term] for point in points], **style)
         bottom.set_ylabel("Standardised coefficient")
@@ -54,4 +52,4 @@ def path(figure: Figure, material: Material) -> None:
     bottom.xaxis.set_major_formatter("{x:g}")
     bottom.minorticks_off()
     for axes in (top, bottom):
-        axes.axvline(alphas[np.nan_to_num(losses, nan=np.inf).argmin()], **GUIDE)
+        axes.axvline(alphas[np.nan_to_num(losses, nan=np.inf).argmin()], **guide())

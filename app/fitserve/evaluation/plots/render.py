@@ -8,10 +8,11 @@ from threading import Lock
 import matplotlib
 from matplotlib.figure import Figure
 
-from fitserve.errors import InvalidRequest
 from fitserve.evaluation.plots import fitting, quality, shape
-from fitserve.evaluation.plots.material import Material, NotApplicable
-from fitserve.schemas.reports import PlotKind
+from fitserve.evaluation.plots.kinds import check_applies
+from fitserve.evaluation.plots.material import Material
+from fitserve.evaluation.plots.theme import THEMES
+from fitserve.schemas.reports import PlotKind, ThemeName
 
 _DRAW: dict[PlotKind, Callable[[Figure, Material], None]] = {
     "roc": quality.roc,
@@ -40,7 +41,6 @@ matplotlib.rcParams.update(
         "axes.axisbelow": True,
         "axes.spines.top": False,
         "axes.spines.right": False,
-        "grid.color": "0.92",
         "legend.frameon": False,
     }
 )
@@ -48,13 +48,11 @@ matplotlib.rcParams.update(
 warnings.filterwarnings("ignore", "Glyph .* missing from font")
 
 
-def render(kind: PlotKind, material: Material) -> bytes:
+def render(kind: PlotKind, material: Material, theme: ThemeName) -> bytes:
+    check_applies(kind, material)
     buffer = BytesIO()
-    with _LOCK:
+    with _LOCK, matplotlib.rc_context(THEMES[theme].settings()):
         figure = Figure(figsize=(6.8, 4.6), layout="constrained")
-        try:
-            _DRAW[kind](figure, material)
-        except NotApplicable as error:
-            raise InvalidRequest(f"The plot `{kind}` needs {error}.") from error
+        _DRAW[kind](figure, material)
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()

@@ -3,16 +3,16 @@
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from fitserve.evaluation.bands import show_value
-from fitserve.evaluation.plots.material import Material, need, short
+from fitserve.evaluation.plots.material import Material, short
+from fitserve.evaluation.plots.theme import muted, shades
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import choose_classes
-from fitserve.scoring.columns import Category, Column, Date, Number, Word
+from fitserve.scoring.columns import Category, Column, Date, Word
 from fitserve.scoring.features import UNKNOWN_CODE, Codes
 from fitserve.scoring.trees import LEAF, Trees
 
@@ -26,7 +26,8 @@ _TREE_DEPTH = 3
 def effects(figure: Figure, material: Material) -> None:
     """Partial dependence: the mean answer over the background as one feature moves."""
     artifact = material.artifact
-    background = need(artifact.background, "a background").copy()
+    assert artifact.background is not None
+    background = artifact.background.copy()
     if artifact.exposure:
         background[:, -1] = 1
     classes = artifact.classes or []
@@ -37,10 +38,7 @@ def effects(figure: Figure, material: Material) -> None:
         if len(classes) == 2
         else range(len(classes))[:_MOST_CLASSES]
     )
-    places = [
-        place for place in material.ranked_features() if len(_values(artifact.features[place]))
-    ]
-    places = need(places[:_MOST_PANELS], "a feature with values")
+    places = material.movable_features()[:_MOST_PANELS]
     across = min(3, len(places))
     down = -(-len(places) // across)
     figure.set_size_inches(max(6, 3.6 * across), 1.2 + 2.7 * down)
@@ -71,11 +69,7 @@ def effects(figure: Figure, material: Material) -> None:
 def boundary(figure: Figure, material: Material) -> None:
     """The answer over the two most important numbers, with the other features typical."""
     artifact = material.artifact
-    columns = {place: artifact.features[place] for place in material.ranked_features()}
-    numbers = [
-        p for p, one in columns.items() if isinstance(one, Number | Date) and one.low != one.high
-    ]
-    x, y = need(numbers[:2] if len(numbers) > 1 else None, "two features that are numbers")
+    columns, (x, y) = artifact.features, material.numbers()[:2]
     across, up = np.meshgrid(*(_values(columns[place], _GRID) for place in (x, y)))
     rows = np.tile(artifact.reader.from_rows([artifact.example]).X, (across.size, 1))
     rows[:, x], rows[:, y] = across.ravel(), up.ravel()
@@ -100,16 +94,15 @@ def boundary(figure: Figure, material: Material) -> None:
                 markeredgewidth=0.4,
             )
         return
-    palette = colormaps["tab10"]
     shown = np.argsort(
         -np.bincount(answers.ravel(), minlength=len(artifact.classes)), kind="stable"
     )
     for colour, index in enumerate(np.sort(shown[:_MOST_CLASSES])):
-        fill = ListedColormap([palette(colour)])
+        fill = ListedColormap([f"C{colour}"])
         axes.contourf(across, up, answers == index, levels=[0.5, 1.5], cmap=fill, alpha=0.25)
         own = seen[0][seen[1] == index] if seen else rows[:0]
         axes.plot(
-            own[:, x], own[:, y], ".", color=palette(colour), label=short(artifact.classes[index])
+            own[:, x], own[:, y], ".", color=f"C{colour}", label=short(artifact.classes[index])
         )
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
@@ -118,7 +111,6 @@ def tree(figure: Figure, material: Material) -> None:
     """The top of the first tree."""
     member = material.artifact.targets[material.target].members[0]
     trees, codes = member.scorers[0], member.features
-    need(True if isinstance(trees, Trees) else None, "`tree`, `forest` or `boosting`")
     assert isinstance(trees, Trees)
     assert isinstance(codes, Codes)
     is_alone = len(trees.roots) == len(member.scorers) == 1
@@ -138,13 +130,13 @@ def tree(figure: Figure, material: Material) -> None:
         lines.append(f"{trees.cover[node] / trees.cover[trees.roots[0]]:.1%} of rows")
         box = {
             "boxstyle": "round",
-            "facecolor": "#e3f1e1" if is_leaf else "#e4eef8",
-            "edgecolor": "0.6",
+            "facecolor": shades()(0.25 if is_leaf else 0.08),
+            "edgecolor": muted(),
         }
         axes.text(x, -depth, "\n".join(lines), ha="center", va="center", size=8, bbox=box)
         for side in range(0 if is_leaf or depth == _TREE_DEPTH else 2):
             child = x + (side - 0.5) / 2 ** (depth + 1)
-            axes.plot([x, child], [-depth, -depth - 1], color="0.6", linewidth=1)
+            axes.plot([x, child], [-depth, -depth - 1], color=muted(), linewidth=1)
             pending.append((int(trees.left[node]) + side, child, depth + 1))
 
 
