@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import stats
 from sklearn import metrics
 
-from tests.support.data import FEATURES, customers
+from tests.support.data import FEATURES, REGIONS, customers
 from tests.support.server import refusal
 
 NEW = customers(400, seed=1)
@@ -208,3 +208,31 @@ def test_a_plot_takes_the_colours_of_its_theme(server, churn):
         assert own in svg.text
         assert other not in svg.text
     assert "`theme`" in refusal(server.http.get(path, params={"theme": "blue"}))
+
+
+def test_the_features_to_draw_can_be_chosen(server, churn):
+    def draw(kind, *features):
+        path = f"/metrics/{churn.name}/plots/{kind}.svg"
+        return server.http.get(path, params={"feature": features})
+
+    texts = {
+        text.strip()
+        for text in ElementTree.fromstring(draw("effects", "region").content).itertext()
+    }
+
+    assert texts >= {"region", *REGIONS}
+    assert not texts & {"income", "age"}
+    assert "Did you mean 'region'" in refusal(draw("effects", "regions"))
+    assert "two features that are numbers" in refusal(draw("boundary", "age", "region"))
+    assert "only on `effects` and `boundary`" in refusal(draw("roc", "age"))
+
+
+def test_a_plot_that_was_kept_shows_rows_only_to_keys_that_may_read_them(server, churn):
+    path = f"/metrics/{churn.name}/plots/boundary.svg"
+
+    assert "rows of the dataset" in server.http.get(path).text
+    with server.with_key("read", models=[churn.name]) as limited:
+        response = limited.get(path)
+
+    assert response.is_success
+    assert "rows of the dataset" not in response.text

@@ -14,6 +14,7 @@ from fitserve.registry.records import AliasRecord
 from fitserve.schemas.base import Page, Probability, Text, validate
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.reports import (
+    MOST_PANELS,
     AnyReport,
     BarePredictions,
     CompareRequest,
@@ -26,7 +27,7 @@ from fitserve.schemas.reports import (
 from fitserve.schemas.training import Decision, RowSource
 from fitserve.serving import example
 from fitserve.serving.assessment import Source, assess, compare
-from fitserve.serving.plotting import gather, stored_report
+from fitserve.serving.plotting import Plots, stored_report
 from fitserve.serving.protocols.calls import parse_json
 from fitserve.serving.service import Service
 from fitserve.serving.versions import parse_reference
@@ -131,10 +132,9 @@ def compare_versions(
 
 
 @router.get("/{model}/plots", summary="List the plots that apply to a version")
-def list_plots(
-    service: TheService, caller: TheCaller, model: Reference, target: Target = None
-) -> Page[Plot]:
-    return Page[Plot](items=applicable_plots(gather(service, caller, model, target)), next=None)
+def list_plots(service: TheService, model: Reference, target: Target = None) -> Page[Plot]:
+    material = Plots(service, service.subject(model), target).material
+    return Page[Plot](items=applicable_plots(material), next=None)
 
 
 @router.get(
@@ -150,14 +150,20 @@ def get_plot(
     kind: Annotated[PlotKind, Path(openapi_examples=shown("confusion"))],
     target: Target = None,
     theme: Annotated[ThemeName, Query(description="The background that it is for.")] = "light",
+    feature: Annotated[
+        list[Text] | None,
+        Query(
+            max_length=MOST_PANELS,
+            description="For `effects` and `boundary`: what to draw, if not the most important.",
+        ),
+    ] = None,
 ) -> Response:
     """A plot that does not apply to the version gives a 422 that says what it needs."""
-    # Matplotlib would add half a second to every start.
-    from fitserve.evaluation.plots.render import render
-
-    material = gather(service, caller, model, target)
+    svg = Plots(service, service.subject(model), target).draw_for(
+        caller, kind, theme, feature or ()
+    )
     headers = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
-    return Response(render(kind, material, theme), media_type="image/svg+xml", headers=headers)
+    return Response(svg, media_type="image/svg+xml", headers=headers)
 
 
 def _source(service: Service, body: RowSource, caller: Caller) -> Source:

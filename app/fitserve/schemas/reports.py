@@ -210,6 +210,8 @@ PlotKind = Literal[
     "tree",
 ]
 ThemeName = Literal["light", "dark"]
+MOST_PANELS = 8
+"""The features that one plot of `effects` has room for."""
 
 
 class Plot(Answer):

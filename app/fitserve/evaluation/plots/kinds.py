@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from fitserve.errors import InvalidRequest
 from fitserve.evaluation.plots.material import Material
 from fitserve.schemas.reports import Plot, PlotKind
-from fitserve.scoring.trees import Trees
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ KINDS: dict[PlotKind, Kind] = {
         "The first questions that the tree, or the first of many, asks of a row, with the share "
         "of the training rows that reach each.",
         "`tree`, `forest` or `boosting`",
-        lambda m: isinstance(m.artifact.targets[m.target].members[0].scorers[0], Trees),
+        lambda m: m.has_trees,
     ),
     "loss": Kind(
         "Loss during the fit",

@@ -1,8 +1,9 @@
 """What plots are drawn from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os.path import commonprefix
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fitserve.schemas.reports import AnyReport, ClassificationReport
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import Category, Column, Word, spans
+from fitserve.scoring.trees import Trees
 
 # Matplotlib overflows on an axis that nears the largest float.
 LARGEST_PLOTTED = 1e300
@@ -25,8 +27,12 @@ class Material:
     """By class under one-vs-rest, and otherwise one with an empty name."""
     validation: AnyReport | None
     load_held_out: Callable[[], Scored | None]
-    training_rows: Callable[[], tuple[Array, Array] | None]
-    """Returns some inputs and targets, if they may be shown."""
+    dots: Array | None = None
+    """Some rows of the dataset, if they may be shown: the first two `numbers`, and the target."""
+    shows_rows: bool = False
+    """Whether single held-out rows may be drawn."""
+    chosen: tuple[str, ...] = ()
+    """The features to draw, in place of the most important."""
 
     @cached_property
     def held_out(self) -> Scored | None:
@@ -41,6 +47,17 @@ class Material:
         return short(self.artifact.targets[self.target].column.name)
 
     @property
+    def outcome(self) -> str:
+        """What a prediction is."""
+        if classes := self.artifact.classes:
+            return f"probability of {short(classes[1])}" if len(classes) == 2 else "probability"
+        return self.target_name + " per unit of exposure" * bool(self.artifact.exposure)
+
+    @property
+    def has_trees(self) -> bool:
+        return isinstance(self.artifact.targets[self.target].members[0].scorers[0], Trees)
+
+    @property
     def loss_curves(self) -> dict[str, list[LossPoint]]:
         return {name: one.loss_curve for name, one in self.insights.items() if one.loss_curve}
 
@@ -52,20 +69,19 @@ class Material:
         return self.artifact.predict(X).clip(-LARGEST_PLOTTED, LARGEST_PLOTTED)
 
     def curve_classes(self) -> list[int]:
-        """Return the positive class, or of many those with held-out rows, the commonest first."""
+        """Return the positive class, or of many classes those with held-out rows."""
         if not (self.artifact.classes and self.held_out):
             return []
         counts = np.bincount(self.held_out.actual, minlength=len(self.artifact.classes))
-        order = np.argsort(-counts, kind="stable").tolist() if len(counts) > 2 else [1]
+        order = range(len(counts)) if len(counts) > 2 else [1]
         return [index for index in order if 0 < counts[index] < len(self.held_out.actual)]
 
     def movable_features(self) -> list[int]:
         """Return the places of features with levels or a range, the most important first."""
         features, found = self.artifact.features, spans(self.artifact.features)
-        ranked = self.validation and self.validation.importance
-        places = [
-            found[name].start for name in ([one.feature for one in ranked] if ranked else found)
-        ]
+        ranked = (self.validation and self.validation.importance) or []
+        names = self.chosen or dict.fromkeys([*(one.feature for one in ranked), *found])
+        places = [found[name].start for name in names]
         return [place for place in places if _can_move(features[place])]
 
     def numbers(self) -> list[int]:
@@ -81,7 +97,28 @@ def _can_move(column: Column) -> bool:
 
 def short(label: object, most: int = 28) -> str:
     """Return a user's text fit for a plot: short, and without characters that XML forbids."""
-    text = "".join(letter if letter.isprintable() else " " for letter in str(label)[: most + 1])
+    text = str(label)
+    if len(text) > most:
+        # Long names often differ only at their ends.
+        tail = most // 3
+        text = f"{text[: most - tail - 1]}\N{HORIZONTAL ELLIPSIS}{text[-tail:]}"
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
     # Matplotlib leaves a label out of the legend if it starts with an underscore.
-    text = f" {text}" if text.startswith("_") else text
-    return text if len(text) <= most else f"{text[: most - 1]}\N{HORIZONTAL ELLIPSIS}"
+    return f" {text}" if text.startswith("_") else text
+
+
+def short_all(labels: Sequence[object], most: int) -> list[str]:
+    """Shorten labels that stand together, first by the words with which they all start."""
+    texts = list(map(str, labels))
+    start = commonprefix(texts).rfind(" ") + 1  # noqa: RUF071
+    if start and len(texts) > 1 and max(map(len, texts)) > most:
+        texts = [f"\N{HORIZONTAL ELLIPSIS}{text[start:]}" for text in texts]
+    return [short(text, most) for text in texts]
+
+
+def compact(number: float, digits: int = 4) -> str:
+    """Write 250000 as 250k, and leave a year as it is."""
+    for least, unit, letter in ((1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if least <= abs(number) < 1e12:
+            return f"{number / unit:.{digits}g}{letter}"
+    return f"{number:.{digits}g}"

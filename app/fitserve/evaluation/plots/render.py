@@ -7,14 +7,17 @@ from threading import Lock
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import Formatter, ScalarFormatter
+from matplotlib.transforms import offset_copy
 
-from fitserve.evaluation.plots import fitting, quality, shape
-from fitserve.evaluation.plots.kinds import check_applies
-from fitserve.evaluation.plots.material import Material
-from fitserve.evaluation.plots.theme import THEMES
+from fitserve.evaluation.plots import fitting, quality, shape, tree
+from fitserve.evaluation.plots.kinds import KINDS
+from fitserve.evaluation.plots.material import Material, compact
+from fitserve.evaluation.plots.theme import THEMES, muted
 from fitserve.schemas.reports import PlotKind, ThemeName
 
-_DRAW: dict[PlotKind, Callable[[Figure, Material], None]] = {
+# Each returns the line that goes under the title.
+_DRAW: dict[PlotKind, Callable[[Figure, Material], str]] = {
     "roc": quality.roc,
     "precision_recall": quality.precision_recall,
     "calibration": quality.calibration,
@@ -26,9 +29,10 @@ _DRAW: dict[PlotKind, Callable[[Figure, Material], None]] = {
     "path": fitting.path,
     "effects": shape.effects,
     "boundary": shape.boundary,
-    "tree": shape.tree,
+    "tree": tree.tree,
 }
-# Matplotlib shares its fonts between figures, and is not safe for threads.
+_HEADING_INCHES = 0.52
+# Matplotlib shares its fonts and settings between figures, and is not safe for threads.
 _LOCK = Lock()
 
 matplotlib.rcParams.update(
@@ -37,22 +41,57 @@ matplotlib.rcParams.update(
         "svg.fonttype": "none",
         "text.parse_math": False,
         "svg.hashsalt": "fitserve",
+        # All plots have this width, so that their text has one size when they stand side by side.
+        "figure.figsize": (5.6, 4.4),
+        "figure.constrained_layout.w_pad": 0.08,
+        "figure.constrained_layout.h_pad": 0.06,
+        "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
+        "font.size": 9.5,
         "axes.grid": True,
         "axes.axisbelow": True,
+        "axes.linewidth": 0.6,
         "axes.spines.top": False,
         "axes.spines.right": False,
+        "axes.titlelocation": "left",
+        "axes.titlesize": 9.5,
+        "xtick.labelsize": 9,
+        "ytick.labelsize": 9,
+        "xtick.major.size": 0,
+        "ytick.major.size": 0,
+        "lines.linewidth": 1.8,
+        "lines.markersize": 5,
+        "legend.fontsize": 9,
         "legend.frameon": False,
+        "legend.handlelength": 1.2,
     }
 )
 # The viewer's fonts draw the text, so it does not matter which letters ours lack.
 warnings.filterwarnings("ignore", "Glyph .* missing from font")
 
 
+class _CompactTicks(Formatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        # The tick at 0 is a sum of steps, and may have their rounding error.
+        is_zero = abs(x) < 1e-9 * max(map(abs, self.locs), default=0)
+        return self.fix_minus(compact(0 if is_zero else x, digits=8))
+
+
 def render(kind: PlotKind, material: Material, theme: ThemeName) -> bytes:
-    check_applies(kind, material)
+    """Return the SVG of a plot that applies."""
     buffer = BytesIO()
     with _LOCK, matplotlib.rc_context(THEMES[theme].settings()):
-        figure = Figure(figsize=(6.8, 4.6), layout="constrained")
-        _DRAW[kind](figure, material)
+        figure = Figure(layout="constrained")
+        _add_heading(figure, KINDS[kind].title, _DRAW[kind](figure, material))
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if isinstance(axis.get_major_formatter(), ScalarFormatter):
+                axis.set_major_formatter(_CompactTicks())
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
+
+
+def _add_heading(figure: Figure, title: str, note: str) -> None:
+    corner = offset_copy(figure.transFigure, figure, x=0.08, y=-0.22)
+    figure.text(0, 1, title, size=11.5, weight="bold", transform=corner)
+    figure.text(0, 1, note, size=9, color=muted(), transform=offset_copy(corner, figure, y=-0.19))
+    below = 1 - _HEADING_INCHES / figure.get_figheight()
+    figure.set_layout_engine("constrained", rect=(0, 0, 1, below))

@@ -9,7 +9,7 @@ from matplotlib.typing import ColorType
 
 from fitserve.schemas.reports import ThemeName
 
-# Drawing names colours by their part, as `PAPER` or `C0`, so that it need not know the theme.
+# Drawing takes its colours from Matplotlib's settings, so that it need not know the theme.
 ACCENT, SECOND = "C0", "C1"
 
 
@@ -65,6 +65,11 @@ def muted() -> ColorType:
 def shades() -> LinearSegmentedColormap:
     """From the background to the accent."""
     return LinearSegmentedColormap.from_list("shades", [paper(), ACCENT])
+
+
+def faint() -> dict[str, Any]:
+    """For lines that have no name in the legend."""
+    return {"color": muted(), "alpha": 0.3, "linewidth": 0.8, "zorder": 1.9}
 
 
 def guide() -> dict[str, Any]:
