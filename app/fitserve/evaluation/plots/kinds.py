@@ -50,7 +50,7 @@ KINDS: dict[PlotKind, Kind] = {
     "lift": Kind(
         "Lift",
         "Held-out rows in bands from the lowest prediction to the highest: a steep rise means "
-        "that the model tells them apart, and bars that meet the line that its level is right.",
+        "that the model tells them apart, and lines that agree mean that it is unbiased.",
         "a validated regression, or two classes",
         lambda m: m.validation and m.validation.lift,
     ),

@@ -9,7 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from fitserve.evaluation.plots.material import Material, compact, short, short_all
-from fitserve.evaluation.plots.theme import ACCENT, SECOND, faint, guide, ink, muted, paper, shades
+from fitserve.evaluation.plots.theme import ACCENT, faint, guide, ink, muted, paper, shades
 from fitserve.evaluation.ranking import roc_curve
 from fitserve.schemas.reports import RocCurve
 from fitserve.scoring.arrays import Array
@@ -102,9 +102,10 @@ def lift(figure: Figure, material: Material) -> str:
     bands, gini = material.validation.lift or [], material.validation.gini
     axes = figure.add_subplot(xlabel="Band, from the lowest prediction to the highest")
     places = range(1, len(bands) + 1)
-    axes.bar(places, _floats([band.actual for band in bands]), alpha=0.55, label="Actual")
-    expected = _floats([band.expected for band in bands])
-    axes.plot(places, expected, marker="o", color=SECOND, label="Predicted")
+    axes.plot(places, _floats([band.actual for band in bands]), "o-", label="Actual")
+    axes.plot(
+        places, _floats([band.expected for band in bands]), "s--", ms=4, lw=1.3, label="Predicted"
+    )
     axes.set_xticks(places)
     axes.grid(False, axis="x")
     axes.legend()
@@ -144,7 +145,7 @@ def residuals(figure: Figure, material: Material) -> str:
         alpha=0.25,
         label="\N{PLUS-MINUS SIGN} a standard deviation",
     )
-    axes.legend(loc="upper left")
+    figure.legend(loc="outside lower center", ncols=2)
     return "Held-out rows, in bands by their prediction"
 
 
