@@ -7,11 +7,14 @@ from sqlalchemy import select
 
 from fitserve.api.openapi import gives
 from fitserve.api.parameters import Cursor, ModelName, Selector, TheCaller, TheService, shown
+from fitserve.card.contents import gather_card
+from fitserve.card.page import POLICY, write_card
 from fitserve.registry import models
 from fitserve.registry.database import page
 from fitserve.registry.records import ModelRecord, VersionRecord
 from fitserve.schemas.base import NAME_PATTERN, Page
 from fitserve.schemas.models import Model, Version, VersionSummary
+from fitserve.serving.openapi import describe_version
 from fitserve.serving.rating import rating_table
 
 router = APIRouter(prefix="/models", tags=["registry"])
@@ -66,6 +69,27 @@ def get_version(service: TheService, name: ModelName, version: Selector) -> Vers
 def get_rating_table(service: TheService, name: ModelName, version: Selector) -> Response:
     """One row for each term and each base level, with relativities under a log or logit link."""
     return Response(rating_table(get_version(service, name, version)), media_type="text/csv")
+
+
+@router.get(
+    "/{name}/versions/{version}/card.html",
+    summary="Get a version's model card",
+    response_class=Response,
+    responses=gives("text/html"),
+)
+def get_card(
+    service: TheService, caller: TheCaller, name: ModelName, version: Selector
+) -> Response:
+    """One page to hand to a reviewer. It loads nothing, runs no script and holds no rows."""
+    card = gather_card(service, get_version(service, name, version), caller)
+    headers = {"Content-Security-Policy": POLICY}
+    return Response(write_card(card), media_type="text/html", headers=headers)
+
+
+@router.get("/{name}/versions/{version}/openapi.json", summary="Get a version's own OpenAPI schema")
+def get_version_schema(service: TheService, name: ModelName, version: Selector) -> dict[str, Any]:
+    """It describes prediction with this version's features and classes, for generating a client."""
+    return describe_version(service.subject(f"{name}@{version}"))
 
 
 @router.delete("/{name}/versions/{version}", status_code=204, summary="Delete a version")

@@ -1,0 +1,1 @@
+"""The model card: one page about a version, for a reviewer."""
