@@ -11,6 +11,7 @@ _ROUTES: dict[Scope, str] = {
         describe_model describe_version model_ready version_ready get_version_schema
     """,
     "read": """
+        open_session make_link close_session
         list_datasets get_dataset get_rows download_dataset list_jobs get_job follow_job
         list_models get_model list_versions get_version get_rating_table get_history get_traffic
         export_version report_on_predictions get_report report_on_rows compare_versions get_plot

@@ -25,12 +25,14 @@ from fitserve.api import (
     ops,
     predict,
     protocols,
+    sessions,
     transfer,
     watching,
 )
 from fitserve.api.access import authorize
-from fitserve.api.gate import PUBLIC_FILES, PUBLIC_PATHS, Gate
+from fitserve.api.gate import DOCS_FILES, PUBLIC_PATHS, Gate
 from fitserve.api.openapi import complete_schema
+from fitserve.api.pages import serve_console
 from fitserve.api.predictor import Predictor
 from fitserve.api.problems import handle_problems
 from fitserve.errors import Unavailable
@@ -87,7 +89,7 @@ def create_app(tally: Tally, limits: RateLimits) -> Gate:
         # Behind a proxy, its redirect would lead from HTTPS to HTTP.
         redirect_slashes=False,
         redoc_url=None,
-        static_url=PUBLIC_FILES,
+        static_url=DOCS_FILES,
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -95,8 +97,9 @@ def create_app(tally: Tally, limits: RateLimits) -> Gate:
     app.state.service, app.state.predictor = service, predictor
     app.state.gauges = Gauges(service)
     routers = datasets, jobs, predict, metrics, watching, models, aliases, transfer, keys
-    for module in (*routers, protocols, health, ops):
+    for module in (*routers, sessions, protocols, health, ops):
         app.include_router(module.router)
+    serve_console(app)
     handle_problems(app)
     complete_schema(app, PUBLIC_PATHS)
     return Gate(app, service, predictor, limits)

@@ -18,7 +18,7 @@ from fitserve.schemas.datasets import (
     Dataset,
     DatasetRows,
     ProfiledDataset,
-    ReadOptions,
+    UploadOptions,
 )
 from fitserve.tables.uploads import HELPERS, prepare_upload
 from fitserve.tables.writing import Download, write_dataset
@@ -52,7 +52,7 @@ async def upload_dataset(
     response: Response,
     service: TheService,
     caller: TheCaller,
-    options: Annotated[ReadOptions, Query()],
+    options: Annotated[UploadOptions, Query()],
 ) -> Dataset:
     """Takes CSV, TSV, xlsx, Parquet, Arrow, JSON records or JSON Lines, plain or gzipped.
 
@@ -61,15 +61,15 @@ async def upload_dataset(
     async with scratch_file(service.settings) as path:
         if is_form(request):
             fields = await save_form(request, path)
-            options = validate(ReadOptions, options.model_dump() | fields)
+            options = validate(UploadOptions, options.model_dump() | fields)
             if not path.exists():
                 raise InvalidRequest("The form has no `file`. With curl: `-F file=@table.csv`.")
         else:
             await save_body(request, path)
-        upload = await run_in_threadpool(prepare_upload, path, options, service.settings)
-        record = await run_in_threadpool(service.add_dataset, upload, caller)
-    response.headers["Location"] = f"/datasets/{record.id}"
-    return Dataset.model_validate(record)
+        upload = await run_in_threadpool(prepare_upload, path, options.reading, service.settings)
+        dataset = await run_in_threadpool(service.add_dataset, upload, caller, options.filename)
+    response.headers["Location"] = f"/datasets/{dataset.id}"
+    return dataset
 
 
 @router.get("", summary="List the datasets, the newest first")
@@ -78,13 +78,15 @@ def list_datasets(service: TheService, caller: TheCaller, cursor: Cursor = None)
         records, last = page(
             session, datasets.select_datasets(caller), DatasetRecord.serial, cursor
         )
-    return Page[Dataset](items=records, next=last)
+        items = datasets.describe_datasets(session, Dataset, records, caller)
+    return Page[Dataset](items=items, next=last)
 
 
 @router.get("/{id}", summary="Show a dataset, with a profile of each column")
 def get_dataset(service: TheService, caller: TheCaller, id: DatasetId) -> ProfiledDataset:
     with service.database.reading() as session:
-        return ProfiledDataset.model_validate(datasets.get_dataset(session, id, caller))
+        record = datasets.get_dataset(session, id, caller)
+        return datasets.describe_datasets(session, ProfiledDataset, [record], caller)[0]
 
 
 @router.get("/{id}/rows", summary="Show a dataset's first rows, as they were read")

@@ -22,9 +22,9 @@ from fitserve.serving.protocols.calls import LOOP, Call, Reply
 from fitserve.serving.service import Service
 from fitserve.settings import KEY_PREFIX
 
-PUBLIC_FILES = "/docs/static"
+DOCS_FILES, CONSOLE_FILES, SIGN_IN = "/docs/static", "/console", "/session"
 PUBLIC_PATHS = re.compile(
-    rf"/health|/ready|/docs|/openapi\.json|{PUBLIC_FILES}/.*"
+    rf"/|/health|/ready|/docs|/openapi\.json|({DOCS_FILES}|{CONSOLE_FILES})/.*"
     r"|/v2/health/(live|ready)|/mlflow/[^/]+/(ping|health)"
 )
 _LONGEST_ROUTE = 200
@@ -48,7 +48,7 @@ class Gate:
         send, admission = trace(scope, headers, send), Admission(self.capacity, path, headers)
         try:
             is_public = scope["method"] in ("GET", "HEAD") and PUBLIC_PATHS.fullmatch(path)
-            caller = scope["caller"] = None if is_public else await self._admit(headers)
+            caller = scope["caller"] = None if is_public else await self._admit(scope, headers)
             if caller and prediction:
                 caller.require_model(prediction[1])
             if caller:
@@ -71,7 +71,7 @@ class Gate:
         """Begin a POST, if its key may ask a version that is loaded for a prediction."""
         path, _, query = url.partition(b"?")
         found = len(path) < _LONGEST_ROUTE and _find_raw_route(path)
-        caller = found and self._callers.find(_key_in(headers))
+        caller = found and self._callers.find(key_in(headers))
         if not (found and caller and (route := self.service.versions.loaded(found[1]))):
             return None
         if not (caller.sees(route.served.model) and self._callers.is_trusted(caller)):
@@ -91,10 +91,11 @@ class Gate:
             return reply
         return None
 
-    async def _admit(self, headers: dict[bytes, bytes]) -> Caller:
-        key, started = _key_in(headers), monotonic()
+    async def _admit(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
+        key, started = key_in(headers), monotonic()
+        is_signing_in = (scope["method"], scope["path"]) == ("POST", SIGN_IN)
         # Another process may have made this key a moment ago.
-        while not (caller := self._callers.find(key)):
+        while not (caller := self._callers.find(key, may_be_link=is_signing_in)):
             if self._callers.checked_at > started or not key.startswith(KEY_PREFIX.encode()):
                 raise Unauthorized(
                     f"The key is {'wrong or revoked' if key else 'absent'}. Send `Authorization: "
@@ -117,7 +118,7 @@ class Gate:
         return caller
 
 
-def _key_in(headers: dict[bytes, bytes]) -> bytes:
+def key_in(headers: dict[bytes, bytes]) -> bytes:
     scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
     return key.strip() if scheme.lower() == b"bearer" else b""
 

@@ -16,12 +16,20 @@ from sqlalchemy.orm import Session
 
 from fitserve.registry.blobs import find_uses
 from fitserve.registry.database import Database
-from fitserve.registry.records import RevisionRecord, UtcTime, VacancyRecord, WorkerRecord
+from fitserve.registry.records import (
+    RevisionRecord,
+    SessionRecord,
+    UtcTime,
+    VacancyRecord,
+    WorkerRecord,
+)
 from fitserve.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST, ROWS, BLOBS = "manifest.json", "registry.db", "blobs/"
-OF_PROCESSES = {one.__tablename__ for one in (RevisionRecord, VacancyRecord, WorkerRecord)}
+OF_PROCESSES = {
+    one.__tablename__ for one in (RevisionRecord, SessionRecord, VacancyRecord, WorkerRecord)
+}
 """The tables that are about an installation's running processes, and stay with it."""
 _ROWS_AT_ONCE, _BINARY_ROWS_AT_ONCE = 200, 8
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from ipaddress import ip_address
 from threading import Event, Thread
 
 import uvicorn
@@ -75,7 +76,10 @@ def run_service(
         # These take a second to import, which the worker's start can share.
         from fitserve.cli.greeting import greet
 
-        greet(settings, address, with_example=with_example, with_worker=with_worker)
+        is_local = ip_address(listener.getsockname()[0]).is_loopback
+        greet(
+            settings, address, is_local=is_local, with_example=with_example, with_worker=with_worker
+        )
         if processes == 1:
             uvicorn.Server(config).run([listener])
         else:

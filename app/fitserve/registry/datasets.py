@@ -1,6 +1,7 @@
 """Queries on datasets."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
@@ -9,18 +10,41 @@ from fitserve.errors import Conflict, NotFound, quote
 from fitserve.registry.database import insert_into, upsert
 from fitserve.registry.jobs import ACTIVE
 from fitserve.registry.records import DatasetOwnerRecord, DatasetRecord, JobRecord
+from fitserve.schemas.datasets import Dataset
 from fitserve.schemas.keys import ADMIN, Caller
 from fitserve.tables.stored import TableFacts
 
+Shown = TypeVar("Shown", bound=Dataset)
 
-def add_dataset(session: Session, facts: TableFacts, owner: str) -> DatasetRecord:
-    """Record a table whose blobs are stored, for a key. Adding it again changes nothing."""
+
+def add_dataset(
+    session: Session, facts: TableFacts, owner: str, filename: str | None = None
+) -> DatasetRecord:
+    """Record a table whose blobs are stored, for a key. Adding it again can only rename it."""
     upsert(
         session, DatasetRecord, {"id": facts.id}, **facts.model_dump(mode="json", exclude={"id"})
     )
-    ownership = insert_into(session, DatasetOwnerRecord).values(dataset=facts.id, key=owner)
-    session.execute(ownership.on_conflict_do_nothing())
+    ownership = {"dataset": facts.id, "key": owner}
+    if filename:
+        upsert(session, DatasetOwnerRecord, ownership, filename=filename)
+    else:
+        session.execute(
+            insert_into(session, DatasetOwnerRecord).on_conflict_do_nothing(), ownership
+        )
     return get_dataset(session, facts.id, ADMIN)
+
+
+def describe_datasets(
+    session: Session, schema: type[Shown], records: Iterable[DatasetRecord], caller: Caller
+) -> list[Shown]:
+    """Each has the name that the caller gave it, or else, for a key that sees all, another's."""
+    shown = {record.id: schema.model_validate(record) for record in records}
+    owner = DatasetOwnerRecord
+    query = select(owner.dataset, owner.key, owner.filename).where(owner.dataset.in_(shown))
+    for dataset_id, key, filename in session.execute(query.where(owner.filename.is_not(None))):
+        if key == caller.id or (caller.models is None and not shown[dataset_id].filename):
+            shown[dataset_id].filename = filename
+    return list(shown.values())
 
 
 def select_datasets(caller: Caller) -> Select[Any]:

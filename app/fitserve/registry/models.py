@@ -17,7 +17,7 @@ from fitserve.registry.records import (
     VersionRecord,
 )
 from fitserve.registry.revision import begin_change
-from fitserve.schemas.models import Model, Traffic
+from fitserve.schemas.models import Headline, Model, Traffic
 
 LIVE = "live"
 LATEST = "latest"
@@ -41,8 +41,16 @@ def get_model(session: Session, name: str) -> ModelRecord:
 def describe_models(session: Session, records: Iterable[ModelRecord]) -> list[Model]:
     by_name = {record.name: record for record in records}
     aliases: dict[str, dict[str, int]] = defaultdict(dict)
-    for alias in session.scalars(select(AliasRecord).where(AliasRecord.model.in_(by_name))):
-        aliases[alias.model][alias.alias] = alias.version
+    thresholds: dict[str, dict[str, float]] = defaultdict(dict)
+    live: dict[str, Headline] = {}
+    shown = (getattr(VersionRecord, name) for name in ("task", "algorithm", "metrics"))
+    query = select(*AliasRecord.__table__.columns, *shown).join_from(AliasRecord, VersionRecord)
+    for one in session.execute(query.where(AliasRecord.model.in_(by_name))):
+        aliases[one.model][one.alias] = one.version
+        if one.threshold is not None:
+            thresholds[one.model][one.alias] = one.threshold
+        if one.alias == LIVE:
+            live[one.model] = Headline.model_validate(one)
     latest = get_latest(session, by_name)
     return [
         Model(
@@ -50,6 +58,8 @@ def describe_models(session: Session, records: Iterable[ModelRecord]) -> list[Mo
             created_at=record.created_at,
             latest=latest[name],
             aliases=aliases[name],
+            thresholds=thresholds[name],
+            live=live.get(name),
             traffic=record.traffic or Traffic(),
         )
         for name, record in by_name.items()

@@ -97,6 +97,7 @@ class DatasetOwnerRecord(Record):
         ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
     )
     key: Mapped[str] = mapped_column(primary_key=True)
+    filename: Mapped[str | None]
 
 
 class JobRecord(Record):
@@ -204,6 +205,17 @@ class KeyRecord(Record):
     models: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
     rate_limit: Mapped[float | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class SessionRecord(Record):
+    """A secret that stands for a key for a while, or a link's code, which can be traded for one."""
+
+    __tablename__ = "sessions"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str]
+    is_link: Mapped[bool]
+    expires_at: Mapped[datetime]
 
 
 class RevisionRecord(Record):

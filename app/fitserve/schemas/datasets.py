@@ -61,6 +61,15 @@ class ReadOptions(Request):
         raise ValueError("this is not the name of a text encoding.")
 
 
+class UploadOptions(ReadOptions):
+    filename: str | None = Field(None, pattern=r"^[^\x00-\x1f]{1,255}$")
+    """What lists call it. A form's file has its own name by default."""
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**self.model_dump(exclude={"filename"}, exclude_unset=True))
+
+
 class LevelCount(Answer):
     level: Label
     rows: int
@@ -117,6 +126,8 @@ class ColumnProfile(Column):
 class Dataset(Answer):
     id: str
     """Follows from the content: the same file, read the same way, is the same dataset."""
+    filename: str | None = None
+    """The name that it was uploaded under."""
     created_at: datetime
     rows: int
     columns: list[Column]

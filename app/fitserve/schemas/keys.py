@@ -38,6 +38,21 @@ class NewKey(Key):
     """The secret. It is stored only as a hash, and never shown again."""
 
 
+class Session(Answer):
+    token: str
+    """A secret to send in place of the key."""
+    expires_at: datetime
+    name: str
+    scope: Scope
+    models: list[str] | None
+
+
+class SignInLink(Answer):
+    path: str
+    """What follows the service's address. A browser keeps the part after `#` to itself."""
+    expires_at: datetime
+
+
 @dataclass(frozen=True, slots=True)
 class Caller:
     """The holder of a valid key."""

@@ -199,6 +199,13 @@ class Traffic(Answer):
     """Versions that also score each request, without answering it."""
 
 
+class Headline(Answer):
+    version: int
+    task: Task
+    algorithm: str
+    metrics: dict[str, float | None]
+
+
 class Model(Answer):
     name: str
     created_at: datetime
@@ -206,7 +213,11 @@ class Model(Answer):
     """The highest version."""
     aliases: dict[str, int]
     """The version that each alias names. `live` answers requests that name no version."""
+    thresholds: dict[str, float]
+    """By alias, a threshold that it has in place of its version's own."""
     traffic: Traffic
+    live: Headline | None
+    """The version that `live` names."""
 
 
 class Forceable(Request):

@@ -181,14 +181,19 @@ class TrainRequest(Decision, VersionRequest):
         return [self.target] if isinstance(self.target, str) else self.target
 
 
-class Best(Answer):
+class Leader(Answer):
+    algorithm: str
+    score: float | None
+
+
+class Best(Leader):
     """The best candidate of a search so far."""
 
-    algorithm: str
     metric: str
-    score: float | None
     candidates: int
     """How many have been scored."""
+    leaders: list[Leader] = []
+    """The best of each algorithm, the best first."""
 
 
 class Verdict(Answer):

@@ -1,33 +1,42 @@
-"""The keys that this process knows, and their rate limits."""
+"""The keys and sessions that this process knows, and the keys' rate limits."""
 
+from datetime import datetime
 from multiprocessing.sharedctypes import RawArray
 from threading import Lock
 from time import monotonic
 from typing import Any
 
-from fitserve.registry import keys
+from fitserve.errors import Forbidden, Unauthorized
+from fitserve.registry import keys, sessions
 from fitserve.registry.database import Database
+from fitserve.registry.records import SessionRecord, now
 from fitserve.registry.revision import get_revision
-from fitserve.schemas.keys import ADMIN, Caller
-from fitserve.settings import Settings
+from fitserve.schemas.keys import ADMIN, Caller, Session, SignInLink
+from fitserve.settings import Settings, make_key
 
 _SLOTS = 2**16
 
 
 class Callers:
-    """`find` takes no lock and no SQL. `refresh` blocks, and belongs in a thread."""
+    """`find` takes no lock and no SQL. What writes or refreshes belongs in a thread."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._trust = database, settings.key_cache_seconds
-        self._admin = {keys.hash_key(settings.admin_key().encode()): ADMIN}
-        self._known: dict[str, Caller] = dict(self._admin)
+        self._admin_digest = keys.hash_key(settings.admin_key().encode())
+        self._known = {self._admin_digest: ADMIN}
+        self._sessions: dict[str, tuple[SessionRecord, Caller]] = {}
         self._revision = -1
         self._lock = Lock()
         self.checked_at = -float("inf")
         """When the last refresh that succeeded began."""
 
-    def find(self, key: bytes) -> Caller | None:
-        return self._known.get(keys.hash_key(key))
+    def find(self, secret: bytes, *, may_be_link: bool = False) -> Caller | None:
+        """Return the holder of a key, or of a session's token."""
+        if caller := self._known.get(keys.hash_key(secret)):
+            return caller
+        record, caller = self._sessions.get(self._hash_token(secret), (None, None))
+        is_valid = record and record.expires_at > now() and (may_be_link or not record.is_link)
+        return caller if is_valid else None
 
     def is_revoked(self, caller: Caller) -> bool:
         return all(known.id != caller.id for known in self._known.values())
@@ -40,8 +49,49 @@ class Callers:
         started = monotonic()
         with self._lock, self._database.reading() as session:
             if (revision := get_revision(session)) != self._revision:
-                self._known, self._revision = keys.get_callers(session) | self._admin, revision
+                self._known = keys.get_callers(session) | {self._admin_digest: ADMIN}
+                by_id = {caller.id: caller for caller in self._known.values()}
+                self._sessions = {
+                    record.digest: (record, by_id[record.key])
+                    for record in sessions.get_sessions(session)
+                    if record.key in by_id
+                }
+                self._revision = revision
         self.checked_at = started
+
+    def open_session(self, caller: Caller, secret: bytes) -> Session:
+        token, expires_at = self._issue(caller, secret, is_link=False)
+        models = None if caller.models is None else sorted(caller.models)
+        return Session(
+            token=token, expires_at=expires_at, name=caller.name, scope=caller.scope, models=models
+        )
+
+    def make_link(self, caller: Caller, secret: bytes) -> SignInLink:
+        code, expires_at = self._issue(caller, secret, is_link=True)
+        return SignInLink(path=f"/#/sign-in/{code}", expires_at=expires_at)
+
+    def close_session(self, secret: bytes) -> None:
+        if (digest := self._hash_token(secret)) in self._sessions:
+            with self._database.writing() as session:
+                sessions.end_session(session, digest)
+            self.refresh()
+
+    def _issue(self, caller: Caller, secret: bytes, *, is_link: bool) -> tuple[str, datetime]:
+        """Return a new secret, for a key or in exchange for a link's code, and when it expires."""
+        token, is_key = make_key(), keys.hash_key(secret) in self._known
+        if not is_key and self.find(secret):
+            raise Forbidden("A session cannot open another, which would outlast it. Send a key.")
+        with self._database.writing() as session:
+            if not (is_key or sessions.end_session(session, self._hash_token(secret))):
+                raise Unauthorized("The link has been used already.")
+            digest = self._hash_token(token.encode())
+            expires_at = sessions.add_session(session, digest, caller.id, is_link=is_link)
+        self.refresh()
+        return token, expires_at
+
+    def _hash_token(self, token: bytes) -> str:
+        """The admin key is in the hash, so that a new one ends every session."""
+        return keys.hash_key(self._admin_digest.encode() + token)
 
 
 class RateLimits:

@@ -13,8 +13,9 @@ from fitserve.registry.blobs import storing, sweep_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.log import forget
 from fitserve.registry.queue import Queue
-from fitserve.registry.records import AliasRecord, DatasetRecord, Record, now
+from fitserve.registry.records import AliasRecord, Record, now
 from fitserve.schemas.base import validate
+from fitserve.schemas.datasets import Dataset
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import VersionDetails
 from fitserve.schemas.predictions import BatchRequest
@@ -44,9 +45,10 @@ class Service:
         self.is_ready = self.is_stopping = False
         self._queue = Queue(self.database)
 
-    def add_dataset(self, upload: Upload, caller: Caller) -> DatasetRecord:
+    def add_dataset(self, upload: Upload, caller: Caller, filename: str | None) -> Dataset:
         with storing(self.database, self.store, upload.blobs), self.database.writing() as session:
-            return datasets.add_dataset(session, upload.facts, caller.id)
+            record = datasets.add_dataset(session, upload.facts, caller.id, filename)
+            return datasets.describe_datasets(session, Dataset, [record], caller)[0]
 
     def open_table(self, dataset_id: str, caller: Caller) -> StoredTable:
         with self.database.reading() as session:

@@ -8,7 +8,7 @@ from fitserve.algorithms.contract import Run
 from fitserve.errors import FitFailed
 from fitserve.schemas.algorithms import AUTO
 from fitserve.schemas.params import AutoParams
-from fitserve.schemas.training import Best
+from fitserve.schemas.training import Best, Leader
 from fitserve.training.plan import Plan
 from fitserve.training.search.forks import Forks
 from fitserve.training.search.portfolio import Shape
@@ -116,9 +116,11 @@ class Search:
         return Order(candidate, min(allowed, 0.88 * most - closing), most, schedule.bar)
 
     def _announce(self, scored: list[Trial]) -> None:
-        if scored:
-            name, metric = scored[0].candidate.algorithm, self.stage.judge.metric
-            best = Best(
-                algorithm=name, metric=metric, score=scored[0].score, candidates=len(scored)
-            )
+        leaders: dict[str, Leader] = {}
+        for trial in scored:
+            name = trial.candidate.algorithm
+            leaders.setdefault(name, Leader(algorithm=name, score=trial.score))
+        if ranked := list(leaders.values()):
+            metric = self.stage.judge.metric
+            best = Best(**dict(ranked[0]), metric=metric, candidates=len(scored), leaders=ranked)
             self.run.announce(best.model_dump())
