@@ -22,6 +22,7 @@ from fitserve.schemas.datasets import (
 )
 from fitserve.tables.uploads import HELPERS, prepare_upload
 from fitserve.tables.writing import Download, write_dataset
+from fitserve.training.roles import why_useless
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 
@@ -86,7 +87,11 @@ def list_datasets(service: TheService, caller: TheCaller, cursor: Cursor = None)
 def get_dataset(service: TheService, caller: TheCaller, id: DatasetId) -> ProfiledDataset:
     with service.database.reading() as session:
         record = datasets.get_dataset(session, id, caller)
-        return datasets.describe_datasets(session, ProfiledDataset, [record], caller)[0]
+        (dataset,) = datasets.describe_datasets(session, ProfiledDataset, [record], caller)
+    for column in dataset.columns:
+        if reason := why_useless(column, dataset.rows, len(dataset.columns) - 1):
+            dataset.left_out[column.name] = reason
+    return dataset
 
 
 @router.get("/{id}/rows", summary="Show a dataset's first rows, as they were read")

@@ -94,9 +94,10 @@ class Gate:
     async def _admit(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
         key, started = key_in(headers), monotonic()
         is_signing_in = (scope["method"], scope["path"]) == ("POST", SIGN_IN)
+        may_be_new = is_signing_in or key.startswith(KEY_PREFIX.encode())
         # Another process may have made this key a moment ago.
         while not (caller := self._callers.find(key, may_be_link=is_signing_in)):
-            if self._callers.checked_at > started or not key.startswith(KEY_PREFIX.encode()):
+            if self._callers.checked_at > started or not may_be_new:
                 raise Unauthorized(
                     f"The key is {'wrong or revoked' if key else 'absent'}. Send `Authorization: "
                     "Bearer KEY`. The admin key is FITSERVE_API_KEY, or else the file `api-key` in "

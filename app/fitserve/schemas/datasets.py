@@ -136,6 +136,8 @@ class Dataset(Answer):
 
 class ProfiledDataset(Dataset):
     columns: list[ColumnProfile]  # type: ignore[assignment]
+    left_out: dict[str, str] = {}
+    """The columns that training leaves out unless they are asked for, each with the reason."""
 
 
 class DatasetRows(Answer):

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from multiprocessing.sharedctypes import RawArray
+from secrets import token_urlsafe
 from threading import Lock
 from time import monotonic
 from typing import Any
@@ -60,14 +61,16 @@ class Callers:
         self.checked_at = started
 
     def open_session(self, caller: Caller, secret: bytes) -> Session:
-        token, expires_at = self._issue(caller, secret, is_link=False)
+        token = make_key()
+        expires_at = self._issue(token, caller, secret, is_link=False)
         models = None if caller.models is None else sorted(caller.models)
         return Session(
             token=token, expires_at=expires_at, name=caller.name, scope=caller.scope, models=models
         )
 
     def make_link(self, caller: Caller, secret: bytes) -> SignInLink:
-        code, expires_at = self._issue(caller, secret, is_link=True)
+        code = token_urlsafe(24)
+        expires_at = self._issue(code, caller, secret, is_link=True)
         return SignInLink(path=f"/#/sign-in/{code}", expires_at=expires_at)
 
     def close_session(self, secret: bytes) -> None:
@@ -76,9 +79,9 @@ class Callers:
                 sessions.end_session(session, digest)
             self.refresh()
 
-    def _issue(self, caller: Caller, secret: bytes, *, is_link: bool) -> tuple[str, datetime]:
-        """Return a new secret, for a key or in exchange for a link's code, and when it expires."""
-        token, is_key = make_key(), keys.hash_key(secret) in self._known
+    def _issue(self, token: str, caller: Caller, secret: bytes, *, is_link: bool) -> datetime:
+        """Store a new token, for a key or in exchange for a link's code. Return when it expires."""
+        is_key = keys.hash_key(secret) in self._known
         if not is_key and self.find(secret):
             raise Forbidden("A session cannot open another, which would outlast it. Send a key.")
         with self._database.writing() as session:
@@ -87,7 +90,7 @@ class Callers:
             digest = self._hash_token(token.encode())
             expires_at = sessions.add_session(session, digest, caller.id, is_link=is_link)
         self.refresh()
-        return token, expires_at
+        return expires_at
 
     def _hash_token(self, token: bytes) -> str:
         """The admin key is in the hash, so that a new one ends every session."""

@@ -95,7 +95,7 @@ class Roles:
             elif name == request.validation.group:
                 reason = "the validation's group, whose values new rows will not share"
             elif name not in request.types:
-                reason = self._why_useless(profile)
+                reason = why_useless(profile, self.rows, len(self.profiles) - len(self.taken))
             if reason:
                 excluded.append(Exclusion(name=name, reason=reason))
             else:
@@ -112,26 +112,6 @@ class Roles:
             features.sort(key=lambda feature: places[feature.name])
         return features, excluded
 
-    def _why_useless(self, column: ColumnProfile) -> str | None:
-        present = self.rows - column.missing
-        if not column.distinct:
-            return "empty"
-        if column.distinct == 1 and not column.missing:
-            return "constant"
-        is_unique = column.distinct >= 0.95 * present and present > 0.5 * self.rows
-        if column.is_wordy and not (is_unique and _PERSON_NAME.search(column.name)):
-            return None
-        if column.type == "text" or (column.type == "category" and is_unique and present >= 10):
-            return "an identifier" if is_unique else "nearly an identifier"
-        if column.type == "number" and column.is_whole and is_unique:
-            if _IDENTIFIER_NAME.search(column.name):
-                return "an identifier"
-            # A column that counts may be a measure too: x in a table of x and y, or the day.
-            is_alone = len(self.profiles) - len(self.taken) < 3 or self.rows < 50
-            if column.is_row_number and not (is_alone or _MEASURE_NAME.search(column.name)):
-                return "an identifier: it numbers the rows"
-        return None
-
     def check_readable(self, name: str) -> None:
         if self.profiles[name].strays and name not in self.request.types:
             kind = self.profiles[name].type
@@ -139,3 +119,25 @@ class Roles:
                 f"{describe_strays(self.profiles[name])} Correct them, `exclude` the column, or "
                 f"set it to `{kind}` in `types` to read them as gaps."
             )
+
+
+def why_useless(column: ColumnProfile, rows: int, candidates: int) -> str | None:
+    """Say why a column, one of so many that might be features, is left out by default."""
+    present = rows - column.missing
+    if not column.distinct:
+        return "empty"
+    if column.distinct == 1 and not column.missing:
+        return "constant"
+    is_unique = column.distinct >= 0.95 * present and present > 0.5 * rows
+    if column.is_wordy and not (is_unique and _PERSON_NAME.search(column.name)):
+        return None
+    if column.type == "text" or (column.type == "category" and is_unique and present >= 10):
+        return "an identifier" if is_unique else "nearly an identifier"
+    if column.type == "number" and column.is_whole and is_unique:
+        if _IDENTIFIER_NAME.search(column.name):
+            return "an identifier"
+        # A column that counts may be a measure too: x in a table of x and y, or the day.
+        is_alone = candidates < 3 or rows < 50
+        if column.is_row_number and not (is_alone or _MEASURE_NAME.search(column.name)):
+            return "an identifier: it numbers the rows"
+    return None

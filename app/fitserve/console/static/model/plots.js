@@ -10,7 +10,9 @@ const BROAD = ["effects", "tree"];
 export async function plots({ reference, signal }, target, without) {
   const { items } = await get(`metrics/${reference}/plots`, { target }, signal);
   const shown = items.filter(({ kind }) => !without.includes(kind));
-  shown.sort((one, other) => BROAD.includes(one.kind) - BROAD.includes(other.kind));
+  // What it relies on comes first, and what needs the whole width last.
+  const rank = ({ kind }) => BROAD.includes(kind) - (kind === "importance");
+  shown.sort((one, other) => rank(one) - rank(other));
   // One at a time, since the server draws them beside its predictions.
   let queue = Promise.resolve();
 

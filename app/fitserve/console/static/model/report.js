@@ -16,7 +16,7 @@ export async function reportTab(context) {
   const isValidated = Object.keys(version.metrics).length > 0;
   const report = isValidated ? await get(`metrics/${reference}`, {}, signal) : null;
   const targets = [version.target].flat();
-  const place = h("div.stack");
+  const [place, terms] = [h("div.stack"), coefficients(context)];
   function show(target) {
     const own = report?.targets?.[target] ?? report;
     fill(place,
@@ -26,6 +26,8 @@ export async function reportTab(context) {
         : empty("This version was not validated", h("p", "Nothing here says how good it is. Score it on a labelled file, under Versions.")),
       warnings([...version.warnings, ...(own?.warnings ?? [])]),
       own?.roc && thresholdCard(context, own),
+      own?.per_class?.length > 2 && classTable(own, version),
+      terms,
       later(plots(context, target, own?.roc ? ["roc", "confusion"] : [])),
     );
   }
@@ -34,8 +36,6 @@ export async function reportTab(context) {
   return [
     targets.length > 1 && h("div.fields", field("Target", choice)),
     place,
-    version.classes?.length > 2 && report && classTable(report, version),
-    coefficients(context),
     leaderboard(version),
     about(context),
   ];

@@ -14,7 +14,8 @@ const TYPES = { number: "Number", category: "Category", boolean: "Yes or no", da
 export async function datasetPage(signal, id) {
   const dataset = await get(`datasets/${id}`, {}, signal);
   // What the user has changed in the table of columns.
-  const choices = { exclude: new Set(), types: new Map() };
+  const choices = { isUsed: new Map(), types: new Map() };
+  const leftOut = new Map(Object.entries(dataset.left_out));
   const mayTrain = can("train");
   async function discard() {
     if (!(await ask("Delete this dataset?", "The versions that were trained on it go on serving.", "Delete", "danger"))) return;
@@ -23,13 +24,13 @@ export async function datasetPage(signal, id) {
     go("datasets");
   }
   const columns = [
-    mayTrain && ["Use", (column) => useBox(column, choices)],
-    ["Column", (column) => h("bdi.strong", column.name), "text"],
+    mayTrain && ["Use", (column) => useBox(column, choices, leftOut)],
+    ["Column", (column) => [h("bdi.strong", column.name), leftOut.has(column.name) && h("div.small.muted", leftOut.get(column.name))], "text"],
     ["Type", (column) => (mayTrain ? typeChoice(column, choices) : TYPES[column.type])],
     ["Values", (column) => values(column, dataset.rows)],
     ["Missing", ({ missing }) => (missing ? percent(missing / dataset.rows) : h("span.muted", "none")), "number"],
   ];
-  const lead = mayTrain && "Untick what will not be known when you predict. Identifiers and constants are left out for you.";
+  const lead = mayTrain && "Untick what will not be known when you predict.";
   return [
     heading(
       datasetName(dataset),
@@ -46,9 +47,9 @@ export async function datasetPage(signal, id) {
   ];
 }
 
-function useBox({ name }, { exclude }) {
-  const onchange = (event) => (event.target.checked ? exclude.delete(name) : exclude.add(name));
-  return h("input", { type: "checkbox", checked: !exclude.has(name), "aria-label": `Use ${name}`, onchange });
+function useBox({ name }, { isUsed }, leftOut) {
+  const onchange = (event) => isUsed.set(name, event.target.checked);
+  return h("input", { type: "checkbox", checked: isUsed.get(name) ?? !leftOut.has(name), "aria-label": `Use ${name}`, onchange });
 }
 
 function typeChoice({ name, type, strays, distinct }, { types }) {

@@ -82,6 +82,9 @@ export function trainForm(dataset, choices) {
     show("exposure", task !== "classification");
   }
 
+  const isAskedFor = ({ name }) => Object.hasOwn(dataset.left_out, name) && choices.isUsed.get(name);
+  const isStillOut = (name) => Object.hasOwn(dataset.left_out, name) && !choices.isUsed.get(name) && choices.types.has(name);
+
   async function train() {
     const given = value("params") ?? "{}";
     const params = { time_limit: value("time") && Number(value("time")), family: value("family") };
@@ -90,13 +93,15 @@ export function trainForm(dataset, choices) {
     } catch (error) {
       throw new Error(`The parameters are not JSON: ${error.message}.`);
     }
+    const candidates = dataset.columns.filter(({ name }) => !["target", "exposure", "weight"].some((role) => value(role) === name));
     const job = await post("models", {
       ...Object.fromEntries(["name", "target", "task", "algorithm", "exposure", "weight"].map((name) => [name, value(name)])),
       dataset: dataset.id,
       params,
       classes: value("order")?.split("\n").filter((line) => line.trim()),
-      exclude: [...choices.exclude].filter((name) => !["target", "exposure", "weight"].some((role) => value(role) === name)),
-      types: Object.fromEntries(choices.types),
+      exclude: candidates.filter(({ name }) => choices.isUsed.get(name) === false || isStillOut(name)).map(({ name }) => name),
+      // Naming a column's type is how one that would be left out is asked for.
+      types: Object.fromEntries([...candidates.filter(isAskedFor).map(({ name, type }) => [name, type]), ...choices.types]),
       validation: { group: value("group"), time: value("later") },
     });
     go(`jobs/${job.id}`);
