@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.browser import running_chromium
 from tests.support.data import FEATURES, customers
 from tests.support.postgres import running_postgres
 from tests.support.s3 import running_s3
@@ -108,3 +109,9 @@ def s3():
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request):
     return request.getfixturevalue("postgres").url if request.param == "postgresql" else ""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with running_chromium() as running:
+        yield running

@@ -1,13 +1,12 @@
 """The key, the schema and its examples, over every route."""
 
 import re
-import shutil
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.postgres import require
+from tests.support.browser import open_page
 from tests.support.server import KEY, Server, refusal
 
 OPEN = ["/health", "/ready", "/v2/health/live", "/v2/health/ready"]
@@ -68,6 +67,20 @@ def test_every_route_has_a_summary_and_typed_answers(server):
             assert status == "204" or (typed and all(typed)), (method, path)
 
 
+def test_the_docs_page_works_in_a_browser_without_another_host(example, browser):
+    with open_page(browser, example) as page:
+        page.goto("/docs")
+        page.get_by_role("button", name="Authorize").first.click()
+        page.locator(".auth-container input").fill(KEY)
+        page.locator(".auth-btn-wrapper .authorize").click()
+        page.locator(".btn-done").click()
+        page.get_by_text("Predict from raw rows").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+
+        expect(page.locator(".live-responses-table")).to_contain_text('"predictions"')
+
+
 def test_every_example_works(example):
     def shown(part):
         return next(iter(part["examples"].values()))["value"]
@@ -99,27 +112,3 @@ def test_every_example_works(example):
             assert response.is_success or response.status_code == expected.get(path), response.text
             if response.status_code == 202:
                 assert example.get(response.headers["location"], wait=100)["status"] == "succeeded"
-
-
-def test_the_docs_page_works_in_a_browser_without_another_host(tmp_path):
-    chromium = require(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with Server(tmp_path, "--example") as server, sync_playwright() as playwright:
-        server.wait_for("Try the example")
-        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
-        requested = []
-        page.on("request", lambda request: requested.append(request.url))
-
-        page.goto(f"{server.url}/docs")
-        page.get_by_role("button", name="Authorize").first.click()
-        page.locator(".auth-container input").fill(KEY)
-        page.locator(".auth-btn-wrapper .authorize").click()
-        page.locator(".btn-done").click()
-        page.get_by_text("Predict from raw rows").click()
-        page.get_by_role("button", name="Try it out").click()
-        page.get_by_role("button", name="Execute").click()
-
-        expect(page.locator(".live-responses-table")).to_contain_text(
-            '"predictions"', timeout=30_000
-        )
-        assert all(url.startswith((server.url, "data:", "blob:")) for url in requested)

@@ -16,6 +16,10 @@ def least_scope(method, path):
     """The manual's rule, written apart from the service's table."""
     if re.match(r"/(health|ready)$|/v2/health|/mlflow/.*/(ping|health)", path):
         return None
+    if path.startswith("/session"):
+        return "read"
+    if path.endswith("/openapi.json"):
+        return "predict"
     if path.startswith("/keys") or method == "DELETE" or path.endswith(("/rollback", "/traffic")):
         return "read" if (method, path[-8:]) == ("GET", "/traffic") else "admin"
     if path.startswith(("/predict", "/v2", "/mlflow")) and not path.endswith("/batch"):

@@ -17,7 +17,7 @@ export function number(value) {
   return minus(size >= 1000 ? whole(value) : significant(value || 0));
 }
 
-export const signed = (value) => (value > 0 ? "+" : "") + number(value);
+export const signed = (value) => (value > 0 ? "+" : "") + number(value && Number(value.toPrecision(3)));
 
 /** Only all and none read as 100% and 0%. */
 export function percent(value) {
@@ -50,17 +50,20 @@ const METRICS = {
   accuracy: ["Accuracy", "The share of rows whose class it gets right."],
   log_loss: ["Log loss", "How far its probabilities are from the truth. Lower is better."],
   brier: ["Brier score", "The squared error of its probabilities. Lower is better."],
+  deviance: ["Deviance", "The loss that suits its family. Lower is better."],
   r2: ["R²", "The share of the variation that it explains."],
   mae: ["Mean error", "How far off it is on average (MAE)."],
   rmse: ["RMSE", "A typical error, with large ones counting more."],
-  deviance: ["Deviance", "The loss that suits its family. Lower is better."],
 };
 
 export const metricName = (metric) => METRICS[metric]?.[0] ?? metric.toUpperCase();
 export const metricMeaning = (metric) => METRICS[metric][1];
 export const metricValue = (metric, value) => (metric === "accuracy" ? percent(value) : number(value));
 /** Those of a set of figures that are worth showing, the most telling first. */
-export const metricsIn = (figures) => Object.keys(METRICS).filter((metric) => metric in figures);
+export const metricsIn = (figures) =>
+  Object.keys(METRICS).filter((metric) => (metric === "deviance" ? hasOwnDeviance(figures) : metric in figures));
+/** A Gaussian's deviance only repeats its squared error. */
+export const hasOwnDeviance = ({ deviance, mse }) => deviance != null && Math.abs(deviance - mse) > 1e-9 * mse;
 
 export const ALGORITHMS = {
   auto: "Automatic search",
@@ -88,5 +91,5 @@ const spelt = (value) => (typeof value === "object" ? JSON.stringify(value) : va
 /** A shell word that stands for exactly this text. */
 const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-export const curl = (url, body) =>
-  `curl -H "Authorization: Bearer $FITSERVE_API_KEY" ${shellWord(url)} \\\n  -d ${shellWord(JSON.stringify(body))}`;
+export const curl = (url, body, key = "$FITSERVE_API_KEY") =>
+  `curl -H "Authorization: Bearer ${key}" \\\n  ${shellWord(url)} \\\n  -d ${shellWord(JSON.stringify(body))}`;

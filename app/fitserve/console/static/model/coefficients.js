@@ -45,7 +45,7 @@ function meaning(term, version, ratio) {
   if (term.estimate === 0) return h("span.muted", "No effect");
   const factor = term[ratio];
   const size = !ratio ? number(Math.abs(term.estimate)) : Math.abs(factor - 1) < 0.001 ? `${number(100 * Math.abs(factor - 1))}%` : percent(Math.abs(factor - 1));
-  const change = ratio && factor >= 3 ? `${number(factor)} times as high` : `${size} ${term.estimate > 0 ? "higher" : "lower"}`;
+  const change = ratio && factor >= 2 ? `${number(factor)} times as high` : `${size} ${term.estimate > 0 ? "higher" : "lower"}`;
   const subject = ratio === "odds_ratio" ? ["Odds", version.classes && [" of ", named(version.classes[1])], " "] : "";
   const against = isUnit ? " for each unit more" : [change.endsWith("high") ? " as for " : " than for ", named(reference)];
   return h(term.p_value > 0.05 ? "span.muted" : "span", subject, change, against, term.p_value > 0.05 && ", but that could be chance");

@@ -23,15 +23,15 @@ export function comparison(model, ticked) {
 function results({ rows, reports, differences, warnings: texts }) {
   const targets = reports[0].targets ? Object.keys(reports[0].targets) : [null];
   const part = (report, target) => (target === null ? report : report.targets[target]);
-  const lines = targets.flatMap((target) => metricsIn(part(reports[0], target).confidence).map((metric) => ({ target, metric })));
+  const lines = targets.flatMap((target) => metricsIn(part(reports[0], target)).map((metric) => ({ target, metric })));
 
   const cell = (report) => ({ target, metric }) => {
     const paired = differences.find((one) => one.version === report.version && one.metric === metric && (target ?? one.target) === one.target);
-    const show = (value) => (metric === "accuracy" ? `${signed(100 * value)} points` : signed(value));
+    const show = (value) => (metric === "accuracy" ? signed(100 * value) : signed(value));
     const [word, tone] = !paired?.better ? ["no clear difference"] : paired.better === report.version ? ["better", "good"] : ["worse", "bad"];
     return [
       h("span.strong", metricValue(metric, part(report, target)[metric])), " ",
-      paired && [badge(word, tone), h("div.small.muted", `${show(paired.difference)} (95% interval: ${range(paired.confidence, show)})`)],
+      paired && [badge(word, tone), h("div.small.muted", `${show(paired.difference)}${metric === "accuracy" ? " points" : ""} (95% interval: ${range(paired.confidence, show)})`)],
     ];
   };
   const columns = [

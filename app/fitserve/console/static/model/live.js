@@ -16,7 +16,7 @@ export async function liveTab(context) {
 async function accuracy({ model, version, reference, signal }) {
   const report = await get(`metrics/${reference}/live`, { by: "day" }, signal);
   const waiting = report.pending > 0 && `${count(report.pending, "prediction")} ${report.pending === 1 ? "awaits its outcome" : "await their outcomes"}.`;
-  const metrics = metricsIn(Object.assign({}, report.confidence, ...report.versions.map((one) => one.metrics))).slice(0, 3);
+  const metrics = metricsIn(report.rows ? report : (report.versions.find((one) => one.rows)?.metrics ?? {})).slice(0, 3);
   const figure = (metric) => (one) => [
     metricValue(metric, one.metrics[metric]),
     one.confidence[metric] && h("div.small.muted", range(one.confidence[metric], (value) => metricValue(metric, value))),
@@ -35,7 +35,7 @@ async function accuracy({ model, version, reference, signal }) {
   const actual = version.classes?.at(-1) ?? (Array.isArray(version.target) ? version.target.map(() => 1) : 1);
   return card("Accuracy in use", null,
     empty("No outcomes yet",
-      h("p", waiting, prose(" Send `ids` with your predictions, one for each row. When you learn what really happened, tell it:")),
+      h("p", waiting, prose(" Send `ids` with your predictions, one for each row. Later, post what really happened:")),
       copyable(curl(address(`metrics/${model.name}/outcomes`), { ids: ["order-1"], actual: [actual] }), "the curl line"),
     ),
     byVersion,

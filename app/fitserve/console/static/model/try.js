@@ -1,10 +1,10 @@
 // The tab that predicts for one row, from a form that the version's own schema describes.
 
-import { address, get, post } from "../api.js";
+import { address, get, managesKeys, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { curl, named, number, percent, prose, range, signed } from "../format.js";
 import { table } from "../table.js";
-import { card, copyable, field, form, meter, select, warnings } from "../widgets.js";
+import { button, card, copyable, field, form, meter, select, warnings } from "../widgets.js";
 
 const SCALES = { prediction: "the prediction", probability: "the probability", log_odds: "the log-odds", log: "the prediction's logarithm" };
 const MOST_CLASSES = 5;
@@ -13,15 +13,34 @@ const MOST_FEATURES = 10;
 export async function tryTab({ model, version, path, reference, isLive, signal }) {
   const { properties, required } = (await get(`${path}/openapi.json`, {}, signal)).components.schemas.Row;
   const inputs = required.map((name) => ({ name, ...inputFor(properties[name]) }));
-  const [result, call] = [h("div.stack", { "aria-live": "polite" }), h("div")];
+  const [result, call] = [h("div.stack", { "aria-live": "polite" }), h("div.stack")];
   // Under a split, the bare name might be answered by another version.
   const endpoint = address(`predict/${isLive && !Object.keys(model.traffic.split).length ? model.name : reference}`);
   const isValidated = Object.keys(version.metrics).length > 0;
   const options = { explain: true, ...(version.classes ? { top_k: Math.min(MOST_CLASSES, version.classes.length) } : isValidated && { interval: 0.9 }) };
 
+  const readRow = () => Object.fromEntries(inputs.map(({ name, read }) => [name, read()]));
+  let key;
+
+  function showCall() {
+    fill(call,
+      copyable(curl(endpoint, { rows: [readRow()] }, key), "the curl line"),
+      h("p.small.muted", key
+        ? "This key can only predict with this model. It is not shown again, and you can revoke it under Keys."
+        : prose("`FITSERVE_API_KEY` stands for a key with the scope `predict`.")),
+      !key && managesKeys() && h("div.actions", button("Make a key for this line", makeKey)),
+    );
+  }
+
+  async function makeKey() {
+    ({ key } = await post("keys", { name: `Caller of ${model.name}`, scope: "predict", models: [model.name] }));
+    showCall();
+    call.querySelector("button").focus();
+  }
+
   async function predict() {
-    const row = Object.fromEntries(inputs.map(({ name, read }) => [name, read()]));
-    fill(call, copyable(curl(endpoint, { rows: [row] }), "the curl line"));
+    const row = readRow();
+    showCall();
     try {
       fill(result, outcome(await post(`predict/${reference}`, { rows: [row], ...options }), version, row));
     } catch (error) {
@@ -32,11 +51,11 @@ export async function tryTab({ model, version, path, reference, isLive, signal }
 
   const fields = inputs.map(({ name, control, hint }) => field(h("bdi", name), control, hint));
   const element = form("Predict", predict, h("div.fields.many", fields));
-  element.addEventListener("change", () => element.requestSubmit());
+  element.addEventListener("change", (event) => event.target.tagName === "SELECT" && element.requestSubmit());
   await predict();
   return h("div.halves.top-aligned",
     card("A row", "It starts as a typical one. An empty field is a missing value.", element),
-    h("div.stack", result, card("Call it from your code", prose("Set `FITSERVE_API_KEY` to a key with the scope `predict`."), call)),
+    h("div.stack", result, card("Call it from your code", null, call)),
   );
 }
 

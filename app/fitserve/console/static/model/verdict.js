@@ -1,7 +1,7 @@
 // How good a version is: in a sentence, and as figures.
 
 import { h } from "../dom.js";
-import { metricMeaning, metricName, metricValue, metricsIn, named, number, percent, range } from "../format.js";
+import { hasOwnDeviance, metricMeaning, metricName, metricValue, metricsIn, named, number, percent, range } from "../format.js";
 import { tile } from "../widgets.js";
 
 export function verdict(report, version) {
@@ -20,7 +20,7 @@ export function verdict(report, version) {
     ];
   } else if (report.targets) {
     words = ["explains ", strong(percent(report.r2)), " of the variation in its targets, on average."];
-  } else if (report.deviance != null && baseline.deviance && (version.exposure || version.params.family !== "gaussian")) {
+  } else if (hasOwnDeviance(report) && baseline.deviance) {
     const gain = 1 - report.deviance / baseline.deviance;
     const [low, high] = [report.lift?.at(0)?.actual, report.lift?.at(-1)?.actual];
     words = [
@@ -41,7 +41,7 @@ export function verdict(report, version) {
 
 /** The headline figures with their intervals, each set against another figure. */
 export function figureTiles(report, others, othersName) {
-  return h("div.tiles", metricsIn(report.confidence).map((metric) => {
+  return h("div.tiles", metricsIn(report).map((metric) => {
     const show = (value) => metricValue(metric, value);
     const element = tile(metricName(metric), show(report[metric]),
       report.confidence[metric] && `95% interval: ${range(report.confidence[metric], show)}`,

@@ -43,7 +43,7 @@ export async function versionsTab(context) {
       pagedTable(columns, `${path}/versions`, versions),
       can("admin") && h("div.actions",
         hasMoved && button("Roll back", () => rollBack(model)),
-        button("Delete the model", () => discard(model), { class: "quiet" }),
+        button("Delete the model", () => discard(model)),
       ),
     ),
     can("train") && comparison(model, ticked),
@@ -88,7 +88,7 @@ function trafficCard(model, versions) {
   const { live } = model.aliases;
   const others = versions.items.filter((one) => one.version !== live);
   const challenger = select(others.map((one) => [one.version, `Version ${one.version}`]));
-  const role = select([[0, "Shadow: scores, but never answers"], ...[0.01, 0.1, 0.5].map((share) => [share, `Answers ${100 * share}% of requests`])]);
+  const role = select([[0, "Shadow: never answers"], ...[0.01, 0.1, 0.5].map((share) => [share, `Answers ${100 * share}% of requests`])]);
   const path = `models/${model.name}/traffic`;
   async function start() {
     const [number, share] = [Number(challenger.value), Number(role.value)];

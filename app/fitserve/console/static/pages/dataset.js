@@ -11,10 +11,13 @@ import { trainForm } from "./train.js";
 
 const TYPES = { number: "Number", category: "Category", boolean: "Yes or no", datetime: "Date", text: "Text" };
 
+// By dataset, what the user has chosen, which is still there after a job has failed.
+const drafts = new Map();
+
 export async function datasetPage(signal, id) {
   const dataset = await get(`datasets/${id}`, {}, signal);
-  // What the user has changed in the table of columns.
-  const choices = { isUsed: new Map(), types: new Map() };
+  if (!drafts.has(id)) drafts.set(id, { isUsed: new Map(), types: new Map(), fields: new Map() });
+  const choices = drafts.get(id);
   const leftOut = new Map(Object.entries(dataset.left_out));
   const mayTrain = can("train");
   async function discard() {

@@ -57,7 +57,7 @@ export function trainForm(dataset, choices) {
     params: field("Parameters, as JSON", controls.params),
   };
   const value = (name) => (!controls[name].disabled && controls[name].value) || undefined;
-  let suggested = "";
+  let suggested = slug(choices.fields.get("target") ?? "");
 
   function show(name, isShown) {
     fields[name].hidden = controls[name].disabled = !isShown;
@@ -104,14 +104,16 @@ export function trainForm(dataset, choices) {
       types: Object.fromEntries([...candidates.filter(isAskedFor).map(({ name, type }) => [name, type]), ...choices.types]),
       validation: { group: value("group"), time: value("later") },
     });
+    choices.fields = new Map(Object.entries(controls).map(([name, control]) => [name, control.value]));
     go(`jobs/${job.id}`);
   }
 
   controls.algorithm.append(...Object.entries(ALGORITHMS).map(([name, label]) => new Option(label, name)));
+  for (const [name, chosen] of choices.fields) controls[name].value = chosen;
   const rest = ["exposure", "weight", "group", "later", "params"];
   const element = form("Train", train,
     Object.keys(fields).filter((name) => !rest.includes(name)).map((name) => fields[name]),
-    h("details", h("summary", "Exposure, weights and more"), h("div.stack", rest.map((name) => fields[name]))),
+    h("details", { open: rest.some(value) }, h("summary", "Exposure, weights and more"), h("div.stack", rest.map((name) => fields[name]))),
   );
   element.addEventListener("change", update);
   // A type may have been changed in the table of columns.
