@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.context import ForkServerContext
 from threading import Lock, Thread
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psutil
 from structlog.contextvars import bind_contextvars, get_contextvars
@@ -21,6 +21,7 @@ from structlog.contextvars import bind_contextvars, get_contextvars
 from fitserve.errors import FitserveError
 from fitserve.leftovers import hold_sockets
 from fitserve.logs import configure_logs, log_fault
+from fitserve.settings import MIB
 
 Result = TypeVar("Result")
 
@@ -29,15 +30,25 @@ _SECONDS_BETWEEN_SURVEYS = 1.0
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
-class OutOfMemory(Exception):
+class Stopped(Exception):
+    """A child gave no answer. The message says why, as the rest of a sentence about it."""
+
+
+class OutOfMemory(Stopped):
     """The child passed its limit of memory, and was stopped."""
 
+    def __init__(self, memory_bytes: float) -> None:
+        super().__init__(f"passed the limit of {memory_bytes // MIB:,.0f} MiB of memory")
 
-class OutOfTime(Exception):
+
+class OutOfTime(Stopped):
     """The child passed its limit of time, and was stopped."""
 
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"took over {seconds:g} seconds")
 
-class Crash(Exception):
+
+class Crash(Stopped):
     """The child ended without an answer."""
 
     def __init__(self, exit_code: int | None) -> None:
@@ -103,6 +114,24 @@ class Supervisor:
         with self.turns:
             return self._run(task, arguments, memory_bytes, seconds, keep_going)
 
+    def call(
+        self,
+        task: Callable[..., Result],
+        arguments: tuple[Any, ...],
+        errors: Mapping[type[Stopped], Callable[[Stopped], FitserveError]],
+        *,
+        memory_bytes: float,
+        seconds: float = inf,
+    ) -> Result:
+        """Return the task's result. `errors` words, for a caller, each way of being stopped."""
+        try:
+            return cast(
+                Result, self.run(task, arguments, memory_bytes=memory_bytes, seconds=seconds)
+            )
+        except tuple(errors) as cause:
+            kind = next(kind for kind in errors if isinstance(cause, kind))
+            raise errors[kind](cause) from cause
+
     def _run(
         self,
         task: Callable[..., Result],
@@ -131,7 +160,7 @@ class Supervisor:
                 if pipe.poll(_SECONDS_BETWEEN_CHECKS):
                     kind, value = pipe.recv()
                     if kind == "error":
-                        raise value
+                        raise OutOfMemory(memory_bytes) if isinstance(value, MemoryError) else value
                     if kind == "result":
                         has_finished = True
                         return value
@@ -139,9 +168,9 @@ class Supervisor:
                 if keep_going and not keep_going(progress, note):
                     return None
                 if monotonic() > deadline:
-                    raise OutOfTime
+                    raise OutOfTime(seconds)
                 if memory.measure() > memory_bytes:
-                    raise OutOfMemory
+                    raise OutOfMemory(memory_bytes)
         except (EOFError, OSError) as error:
             child.join()
             raise Crash(child.exitcode) from error
@@ -214,7 +243,7 @@ def _serve(
     except FitserveError as error:
         outcome = "error", error
     except MemoryError:
-        outcome = "error", OutOfMemory()
+        outcome = "error", MemoryError()
     except BaseException as error:
         outcome = "error", log_fault(error)
     with lock:

@@ -5,7 +5,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from fitserve.errors import InvalidRequest, TooLarge
-from fitserve.processes import Crash, OutOfMemory, OutOfTime
+from fitserve.processes import Crash, OutOfMemory, OutOfTime, Stopped
 from fitserve.registry import models
 from fitserve.registry.blobs import storing
 from fitserve.registry.publishing import publish_version
@@ -41,13 +41,17 @@ def export_onnx(service: Service, name: str, selector: str, target: Path) -> int
     )
     served = route.served
     arguments = (name, served.version, served.blob), route.routing.threshold, target
-    try:
-        HELPERS.run(_write_onnx, arguments, memory_bytes=memory, seconds=_SECONDS_FOR_ONNX)
-    except (OutOfMemory, OutOfTime, Crash) as error:
-        raise InvalidRequest(
-            f"This version could not be written and checked as ONNX in {_SECONDS_FOR_ONNX} seconds "
-            f"and {memory // MIB:,} MiB. Use `format=fitserve`."
-        ) from error
+    failure = InvalidRequest(
+        f"This version could not be written and checked as ONNX in {_SECONDS_FOR_ONNX} seconds "
+        f"and {memory // MIB:,} MiB. Use `format=fitserve`."
+    )
+    HELPERS.call(
+        _write_onnx,
+        arguments,
+        {Stopped: lambda _: failure},
+        memory_bytes=memory,
+        seconds=_SECONDS_FOR_ONNX,
+    )
     return served.version
 
 
@@ -83,19 +87,17 @@ def import_file(service: Service, name: str, source: Path, caller: Caller) -> in
 
 def vet_apart(source: Path, settings: Settings) -> Vetted:
     """Check a file in a child process, where it can neither stall nor crash the API."""
-    memory = settings.upload_memory_bytes
-    try:
-        vetted = HELPERS.run(
-            vet_file, (source, settings.max_columns), memory_bytes=memory, seconds=_SECONDS_TO_CHECK
-        )
-    except OutOfMemory as error:
-        raise TooLarge(
-            f"Checking the file passed the limit of {memory // MIB:,} MiB of memory. If you trust "
-            "the file, raise FITSERVE_UPLOAD_MEMORY_BYTES."
-        ) from error
-    except OutOfTime as error:
-        raise refusal(f"checking it took over {_SECONDS_TO_CHECK} seconds") from error
-    except Crash as error:
-        raise refusal(f"the process that checked it {error}") from error
-    assert vetted is not None
-    return vetted
+    return HELPERS.call(
+        vet_file,
+        (source, settings.max_columns),
+        {
+            OutOfMemory: lambda cause: TooLarge(
+                f"Checking the file {cause}. If you trust the file, raise "
+                "FITSERVE_UPLOAD_MEMORY_BYTES."
+            ),
+            OutOfTime: lambda cause: refusal(f"checking it {cause}"),
+            Crash: lambda cause: refusal(f"the process that checked it {cause}"),
+        },
+        memory_bytes=settings.upload_memory_bytes,
+        seconds=_SECONDS_TO_CHECK,
+    )
