@@ -12,7 +12,7 @@ from copy import copy
 from pathlib import Path
 from threading import Event, Thread
 from time import monotonic, sleep, time
-from typing import Any
+from typing import Any, NamedTuple
 
 from fitserve.errors import FitserveError
 from fitserve.logs import log, log_fault
@@ -28,10 +28,28 @@ from fitserve.settings import MIB, Settings
 
 _HEADERS = (b"content-type", b"content-encoding", b"inference-header-content-length")
 _CALLS_AT_ONCE, _BYTES_OF_A_CALL = 1000, 500
-_SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_TO_GATHER = 0.05
 
-# The shadows, the order of the answering version's features, and what the request was.
-Waiting = tuple[tuple[Identity, ...], list[str], Any, tuple[Any, ...], bytes, bytes, int, float]
+
+class Head(NamedTuple):
+    """A request but for its body, which reaches the process by a file."""
+
+    shadows: tuple[Identity, ...]
+    order: list[str]
+    """The features of the version that answered."""
+    protocol: Any
+    headers: tuple[bytes | None, ...]
+    query: bytes
+    body_bytes: int
+    rows: int
+    at: float
+
+    @property
+    def held_bytes(self) -> int:
+        return _BYTES_OF_A_CALL + self.body_bytes + len(self.query)
+
+
+Waiting = tuple[Head, bytes]
 
 
 class Shadows:
@@ -41,7 +59,7 @@ class Shadows:
         self._waiting: deque[Waiting] = deque()
         # Bytes, each counted by one thread alone.
         self._taken = self._done = 0
-        self._stopping = Event()
+        self._stopping, self._has_calls = Event(), Event()
         self._thread: Thread | None = None
 
     def follow(self, call: Call, rows: int) -> None:
@@ -51,11 +69,13 @@ class Shadows:
             for model, version, _ in shadows:
                 self._recorder.miss_shadow((model, version), rows, "dropped")
             return
-        self._taken += _BYTES_OF_A_CALL + len(call.body) + len(call.query)
         order, headers = call.served.artifact.reader.names, tuple(map(call.headers.get, _HEADERS))
-        self._waiting.append(
-            (shadows, order, call.protocol, headers, call.query, call.body, rows, time())
+        head = Head(
+            shadows, order, call.protocol, headers, call.query, len(call.body), rows, time()
         )
+        self._taken += head.held_bytes
+        self._waiting.append((head, call.body))
+        self._has_calls.set()
         if self._thread is None:
             self._thread = Thread(target=self._keep_scoring, name="shadows", daemon=True)
             self._thread.start()
@@ -69,13 +89,14 @@ class Shadows:
     def close(self, seconds: float) -> None:
         self.catch_up(seconds)
         self._stopping.set()
+        self._has_calls.set()
         self._helper.close()
         if self._thread:
             self._thread.join()
         self._miss(list(self._waiting), "dropped")
 
     def _keep_scoring(self) -> None:
-        while not self._stopping.wait(0 if self._waiting else _SECONDS_BETWEEN_LOOKS):
+        while self._wait_for_calls():
             calls = [
                 self._waiting.popleft() for _ in range(min(len(self._waiting), _CALLS_AT_ONCE))
             ]
@@ -87,13 +108,21 @@ class Shadows:
                 log.warning("shadows not scored", cause=str(failure))
                 self._miss(calls, "failed")
                 self._stopping.wait(1)
-            self._done += sum(_BYTES_OF_A_CALL + len(call[4]) + len(call[5]) for call in calls)
+            self._done += sum(head.held_bytes for head, _ in calls)
+
+    def _wait_for_calls(self) -> bool:
+        """Return whether to go on. A run costs about as much as one call, so it may grow first."""
+        if not self._waiting and not self._stopping.is_set():
+            self._has_calls.wait()
+            self._has_calls.clear()
+            self._stopping.wait(_SECONDS_TO_GATHER)
+        return not self._stopping.is_set()
 
     def _score(self, calls: list[Waiting]) -> None:
         with self._settings.scratch_file() as path:
             with path.open("wb", buffering=MIB) as file:
-                file.writelines(call[5] for call in calls)
-            heads = [(*call[:5], len(call[5]), *call[6:]) for call in calls]
+                file.writelines(body for _, body in calls)
+            heads = [head for head, _ in calls]
             notebooks, scored, failed = self._helper.run(_score, self._settings, heads, path)
         for name, notebook in notebooks.items():
             self._recorder.take(name, notebook)
@@ -102,13 +131,13 @@ class Shadows:
             self._recorder.miss_shadow(name, rows, "failed")
 
     def _miss(self, calls: list[Waiting], fate: str) -> None:
-        for shadows, *_, rows, _at in calls:
-            for model, version, _blob in shadows:
-                self._recorder.miss_shadow((model, version), rows, fate)
+        for head, _ in calls:
+            for model, version, _blob in head.shadows:
+                self._recorder.miss_shadow((model, version), head.rows, fate)
 
 
 def _score(
-    settings: Settings, heads: list[Any], path: Path
+    settings: Settings, heads: list[Head], path: Path
 ) -> tuple[dict[Name, Notebook], dict[Name, int], dict[Name, int]]:
     """Return each shadow's notes, and the rows that it scored and that it failed on."""
     _yield_to_all()
@@ -117,25 +146,27 @@ def _score(
     failed: dict[Name, int] = defaultdict(int)
     loaded: dict[tuple[Identity, int], Any] = {}
     with path.open("rb") as file:
-        for shadows, order, protocol, values, query, size, rows, at in heads:
-            body = file.read(size)
-            headers = {key: one for key, one in zip(_HEADERS, values, strict=True) if one}
-            for shadow in shadows:
-                name, key = shadow[:2], (shadow, id(order))
+        for head in heads:
+            body = file.read(head.body_bytes)
+            headers = {key: one for key, one in zip(_HEADERS, head.headers, strict=True) if one}
+            for shadow in head.shadows:
+                name, key = shadow[:2], (shadow, id(head.order))
                 try:
                     if key not in loaded:
                         loaded[key] = None
-                        loaded[key] = _load_in_order(shadow, order)
-                    call = Call(protocol, loaded[key], settings, headers, query, body, SHADOW)
-                    protocol(call)
+                        loaded[key] = _load_in_order(shadow, head.order)
+                    call = Call(
+                        head.protocol, loaded[key], settings, headers, head.query, body, SHADOW
+                    )
+                    head.protocol(call)
                 except Exception:
-                    failed[name] += rows
+                    failed[name] += head.rows
                     continue
                 assert call.answered
                 notebooks[name].count(call.answered)
                 if call.keeping:
-                    notebooks[name].keep(call.answered, call.keeping, at)
-                scored[name] += rows
+                    notebooks[name].keep(call.answered, call.keeping, head.at)
+                scored[name] += head.rows
     return (
         {name: one.bind(is_shadow=True) for name, one in notebooks.items()},
         dict(scored),
