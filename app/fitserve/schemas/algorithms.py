@@ -15,6 +15,8 @@ class Algorithm:
     multiclass: tuple[Multiclass, ...] = ("softmax", "one_vs_rest")
     """The choices that it offers for three or more classes, the default first."""
     takes_offset: bool = True
+    is_bagged: bool = False
+    """Whether its fits differ so much that a search serves the folds' mean, and not a refit."""
 
 
 ALGORITHMS = {
@@ -27,7 +29,7 @@ ALGORITHMS = {
     "tree": Algorithm(params.TreeParams, takes_offset=False),
     "forest": Algorithm(params.ForestParams, takes_offset=False),
     "boosting": Algorithm(params.BoostingParams),
-    "neural_net": Algorithm(params.NeuralNetParams),
+    "neural_net": Algorithm(params.NeuralNetParams, is_bagged=True),
 }
 AUTO = "auto"
 # What a request may name. `auto` fits nothing itself, but searches among the others.

@@ -120,8 +120,7 @@ class Trial(Struct):
 
 def carry_out(order: Order, stage: Stage, run: Run) -> Trial:
     candidate, sample, params = order.candidate, stage.sample, order.candidate.checked
-    # Networks differ enough for their mean to beat a refit. For the others, one does as well.
-    is_bag = candidate.algorithm == "neural_net" and run.multiclass != "one_vs_rest"
+    is_bag = ALGORITHMS[candidate.algorithm].is_bagged and run.multiclass != "one_vs_rest"
     refits = stage.refits and not is_bag
     share = len(stage.splits) / (len(stage.splits) + _FOLDS_IN_A_REFIT * refits)
     multiclass, deadline = _multiclass(candidate, run), monotonic() + share * order.seconds
