@@ -199,7 +199,7 @@ def test_each_plot_is_drawn_where_it_applies_and_text_stays_text(server, fields,
             assert MARKUP in "".join(svg.itertext())
 
 
-def test_a_plot_takes_the_colours_of_its_theme(server, churn):
+def test_a_plot_takes_a_theme_and_may_go_without_its_title(server, churn):
     path = f"/metrics/{churn.name}/plots/roc.svg"
 
     dark, light = server.http.get(path, params={"theme": "dark"}), server.http.get(path)
@@ -207,6 +207,8 @@ def test_a_plot_takes_the_colours_of_its_theme(server, churn):
     for svg, own, other in ((light, "#0f766e", "#171b21"), (dark, "#4fd1c0", "#ffffff")):
         assert own in svg.text
         assert other not in svg.text
+    assert "ROC curve" in light.text
+    assert "ROC curve" not in server.http.get(path, params={"title": False}).text
     assert "`theme`" in refusal(server.http.get(path, params={"theme": "blue"}))
 
 

@@ -1,5 +1,4 @@
 import re
-import shutil
 from base64 import b64decode
 from html import unescape
 from xml.etree import ElementTree
@@ -7,11 +6,9 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 from fitserve.card.formats import number
 from tests.support.data import REGIONS, customers
-from tests.support.postgres import require
 from tests.support.server import UNVALIDATED, Version, refusal, succeeded
 
 MARKUP = '"><script>`x`</script>{{1}}'
@@ -78,9 +75,7 @@ def test_a_limited_key_learns_nothing_of_a_dataset_that_is_not_its_own(server, s
     assert "is not available" in card.text
 
 
-def test_in_a_browser_markup_stays_text_and_nothing_is_loaded(server, tmp_path):
-    chromium = require(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+def test_in_a_browser_markup_stays_text_and_nothing_is_loaded(server, browser, tmp_path):
     table = customers().select(
         pl.col("region").replace("east", f"level{MARKUP}").alias(f"column{MARKUP}"),
         pl.col("claims").alias(f"target{MARKUP}"),
@@ -99,8 +94,7 @@ def test_in_a_browser_markup_stays_text_and_nothing_is_loaded(server, tmp_path):
     card = Card(version)
     (file := tmp_path / "card.html").write_bytes(card.response.content)
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
+    with browser.new_page() as page:
         requested, complaints = [], []
         page.on("request", lambda request: requested.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))

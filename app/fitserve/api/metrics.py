@@ -150,6 +150,7 @@ def get_plot(
     kind: Annotated[PlotKind, Path(openapi_examples=shown("confusion"))],
     target: Target = None,
     theme: Annotated[ThemeName, Query(description="The background that it is for.")] = "light",
+    title: Annotated[bool, Query(description="False for a page that shows its own.")] = True,
     feature: Annotated[
         list[Text] | None,
         Query(
@@ -159,9 +160,8 @@ def get_plot(
     ] = None,
 ) -> Response:
     """A plot that does not apply to the version gives a 422 that says what it needs."""
-    svg = Plots(service, service.subject(model), target).draw_for(
-        caller, kind, theme, feature or ()
-    )
+    plots = Plots(service, service.subject(model), target)
+    svg = plots.draw_for(caller, kind, theme, feature or (), has_title=title)
     headers = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
     return Response(svg, media_type="image/svg+xml", headers=headers)
 

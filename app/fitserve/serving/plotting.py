@@ -69,10 +69,16 @@ class Plots:
         )
 
     def draw(self, kind: PlotKind) -> bytes:
-        return self._draw(kind, self.material, "light", None)
+        return self._draw(kind, self.material, "light", None, has_title=True)
 
     def draw_for(
-        self, caller: Caller, kind: PlotKind, theme: ThemeName, features: Sequence[str]
+        self,
+        caller: Caller,
+        kind: PlotKind,
+        theme: ThemeName,
+        features: Sequence[str],
+        *,
+        has_title: bool,
     ) -> bytes:
         """Draw with a dot for each of some rows, as far as this key may see them."""
         if features and kind not in ("effects", "boundary"):
@@ -80,21 +86,27 @@ class Plots:
         _check_known(features, [one.name for one in self._subject.details.features], "feature")
         material = replace(self.material, chosen=tuple(dict.fromkeys(features)), shows_rows=True)
         table = training_table(self._service, self._subject, caller) if kind == "boundary" else None
-        return self._draw(kind, material, theme, table)
+        return self._draw(kind, material, theme, table, has_title=has_title)
 
     def _draw(
-        self, kind: PlotKind, material: Material, theme: ThemeName, table: StoredTable | None
+        self,
+        kind: PlotKind,
+        material: Material,
+        theme: ThemeName,
+        table: StoredTable | None,
+        *,
+        has_title: bool,
     ) -> bytes:
         # Matplotlib would add half a second to every start.
         from fitserve.evaluation.plots.render import render
 
         served = self._subject.served
         choices = kind, theme, material.target, material.chosen, material.shows_rows, bool(table)
-        key = served.name, served.blob, choices
+        key = served.name, served.blob, choices, has_title
         if (svg := _kept.get(key)) is None:
             check_applies(kind, material)
             dots = _sample(table, material) if table else None
-            svg = render(kind, replace(material, dots=dots), theme)
+            svg = render(kind, replace(material, dots=dots), theme, has_title=has_title)
         with _keeping:
             _kept[key] = svg
             _kept.move_to_end(key)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from io import BytesIO
 from threading import Lock
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -31,7 +32,7 @@ _DRAW: dict[PlotKind, Callable[[Figure, Material], str]] = {
     "boundary": shape.boundary,
     "tree": tree.tree,
 }
-_HEADING_INCHES = 0.52
+_MARGIN_INCHES, _LINE_INCHES = 0.08, 0.2
 # Matplotlib shares its fonts and settings between figures, and is not safe for threads.
 _LOCK = Lock()
 
@@ -76,12 +77,14 @@ class _CompactTicks(Formatter):
         return self.fix_minus(compact(0 if is_zero else x, digits=8))
 
 
-def render(kind: PlotKind, material: Material, theme: ThemeName) -> bytes:
+def render(kind: PlotKind, material: Material, theme: ThemeName, *, has_title: bool) -> bytes:
     """Return the SVG of a plot that applies."""
     buffer = BytesIO()
     with _LOCK, matplotlib.rc_context(THEMES[theme].settings()):
         figure = Figure(layout="constrained")
-        _add_heading(figure, KINDS[kind].title, _DRAW[kind](figure, material))
+        _add_heading(
+            figure, KINDS[kind].title if has_title else None, _DRAW[kind](figure, material)
+        )
         for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
             if isinstance(axis.get_major_formatter(), ScalarFormatter):
                 axis.set_major_formatter(_CompactTicks())
@@ -89,9 +92,12 @@ def render(kind: PlotKind, material: Material, theme: ThemeName) -> bytes:
     return buffer.getvalue()
 
 
-def _add_heading(figure: Figure, title: str, note: str) -> None:
-    corner = offset_copy(figure.transFigure, figure, x=0.08, y=-0.22)
-    figure.text(0, 1, title, size=11.5, weight="bold", transform=corner)
-    figure.text(0, 1, note, size=9, color=muted(), transform=offset_copy(corner, figure, y=-0.19))
-    below = 1 - _HEADING_INCHES / figure.get_figheight()
-    figure.set_layout_engine("constrained", rect=(0, 0, 1, below))
+def _add_heading(figure: Figure, title: str | None, note: str) -> None:
+    lines: list[tuple[str, dict[str, Any]]] = [(note, {"size": 9, "color": muted()})]
+    if title:
+        lines.insert(0, (title, {"size": 11.5, "weight": "bold"}))
+    for number, (text, style) in enumerate(lines, 1):
+        place = offset_copy(figure.transFigure, figure, x=_MARGIN_INCHES, y=-number * _LINE_INCHES)
+        figure.text(0, 1, text, transform=place, **style)
+    inches = _MARGIN_INCHES + len(lines) * _LINE_INCHES
+    figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - inches / figure.get_figheight()))
