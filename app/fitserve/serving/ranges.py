@@ -7,9 +7,10 @@ from fitserve.scoring.columns import Date, Number
 def show_range(column: Number | Date) -> str:
     if column.low is None or column.high is None:
         return "no values"
-    # All the digits of a large number, since rounding could put a training row outside the range.
     ends = (
-        show_value(column, end) if isinstance(column, Date) else f"{end:.10g}"
+        f"{end:.0f}"
+        if isinstance(column, Number) and 1e5 <= abs(end) < 1e15
+        else show_value(column, end)
         for end in (column.low, column.high)
     )
     return " to ".join(dict.fromkeys(ends))

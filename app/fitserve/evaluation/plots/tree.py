@@ -48,7 +48,7 @@ def tree(figure: Figure, material: Material) -> str:
     draw(int(trees.roots[0]), 0)
     axes.set(xlim=(-0.5, max(ends) + 0.5), ylim=(len(ends) - 0.5, -0.5))
     figure.set_figheight(1 + _LINE_INCHES * (4 + is_alone) * len(ends))
-    return "Darker boxes are leaves" if is_alone else "The first of the model's trees"
+    return "Leaves have the stronger colour" if is_alone else "The first of the model's trees"
 
 
 def _describe_split(material: Material, trees: Trees, codes: Codes, node: int) -> str:
