@@ -5,17 +5,15 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import header, row
-from fitserve.settings import Settings
-from fitserve.tables.uploads import HELPERS
-from tests.support.parsers import Parsers
-from tests.support.server import Server
-from tests.support.stock import train_all
-
 
 def main(first, count, *names):
-    # Each child process would otherwise import this module's imports anew.
-    HELPERS.preload.extend(["benchmarks.harness", "tests.support.parsers"])
+    # A child process imports this module again, and must find Polars' threads not yet started.
+    from benchmarks.harness import header, row
+    from fitserve.settings import Settings
+    from tests.support.parsers import Parsers
+    from tests.support.server import Server
+    from tests.support.stock import train_all
+
     faults, numbers = [], range(int(first), int(first) + int(count))
     with TemporaryDirectory() as folder:
         with Server(folder) as server:

@@ -179,7 +179,7 @@ def test_versions_are_compared_promoted_and_rolled_back(page, server):
 def test_accuracy_in_use_and_drift_are_shown(page, server):
     page.goto("/#/models/churn/live")
     expect(page.get_by_text("No outcomes yet")).to_be_visible()
-    moved = customers(2000, seed=2).with_columns(pl.col("income") + 30_000)
+    moved = customers(1000, seed=2).with_columns(pl.col("income") + 30_000)
     ids = moved["customer_id"].to_list()
     server.post("/predict/churn", {"rows": moved.to_dicts(), "ids": ids})
     server.post("/metrics/churn/outcomes", {"ids": ids, "actual": moved["churn"].to_list()})

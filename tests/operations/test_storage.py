@@ -12,7 +12,7 @@ from fitserve.registry.blobs import put_blobs, sweep_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.jobs import get_job
 from fitserve.registry.migrate import alembic_config, migrate
-from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.datasets import UploadOptions
 from fitserve.schemas.keys import ADMIN
 from fitserve.schemas.training import Job
 from fitserve.settings import Settings
@@ -69,10 +69,10 @@ def test_the_sweep_takes_only_blobs_that_are_unused_and_old(settings, database):
     store, orphan = Store(settings), digest_of(b"orphan")
     with settings.scratch_file() as path:
         path.write_text("a\n1\n")
-        upload = prepare_upload(path, ReadOptions(), settings)
+        upload = prepare_upload(path, UploadOptions(), settings)
         put_blobs(database, store, upload.blobs | {orphan: b"orphan"})
     with database.writing() as session:
-        datasets.add_dataset(session, upload.facts, "admin")
+        datasets.add_dataset(session, upload, "admin")
 
     assert sweep_blobs(database, store) == 0
     assert sweep_blobs(database, store, grace=timedelta(0)) == 1

@@ -9,7 +9,7 @@ from tests.support.postgres import require
 from tests.support.server import KEY
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-_PATIENCE_MS = 90_000
+_PATIENCE_MS = 60_000
 
 
 @contextmanager

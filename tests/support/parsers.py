@@ -25,7 +25,7 @@ from starlette.requests import Request
 from fitserve.api.bodies import save_form
 from fitserve.errors import FitserveError, MalformedBody
 from fitserve.schemas.base import validate
-from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.datasets import UploadOptions
 from fitserve.schemas.training import TrainRequest
 from fitserve.scoring.columns import Category, Date, Number, Word
 from fitserve.scoring.reader import Reader
@@ -264,7 +264,7 @@ class Parsers:
     def _upload(self, content, options):
         with self._settings.scratch_file() as path:
             path.write_bytes(content)
-            facts = prepare_upload(path, ReadOptions(**options), self._settings).facts
+            facts = prepare_upload(path, UploadOptions(**options), self._settings).facts
             json.dumps(facts.model_dump(mode="json"), allow_nan=False)
 
 

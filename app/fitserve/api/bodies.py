@@ -69,8 +69,9 @@ async def save_body(request: Request, path: Path) -> None:
         await file.write(pending)
 
 
-async def save_form(request: Request, path: Path) -> dict[str, Any]:
-    """Write the form's `file`, if it has one, to a path, and return its other fields."""
+async def save_form(request: Request, path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """Write the form's `file`, if it has one, to a path. Return its other fields, and the name."""
+    named = {}
     async with request.form(max_files=2, max_fields=20_000) as form:
         # Each `getlist` would be a pass over all the fields.
         parts: dict[str, list[UploadFile | str]] = {}
@@ -83,7 +84,9 @@ async def save_form(request: Request, path: Path) -> dict[str, Any]:
                 )
             with path.open("wb") as copy:
                 await run_in_threadpool(shutil.copyfileobj, file.file, copy, MIB)
-        return {name: _field(name, own) for name, own in parts.items()}
+            if filename := "".join(filter(str.isprintable, file.filename or "")):
+                named["filename"] = filename[:255]
+        return {name: _field(name, own) for name, own in parts.items()}, named
 
 
 def _field(name: str, parts: list[UploadFile | str]) -> Any:

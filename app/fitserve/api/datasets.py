@@ -61,14 +61,16 @@ async def upload_dataset(
     """
     async with scratch_file(service.settings) as path:
         if is_form(request):
-            fields = await save_form(request, path)
-            options = validate(UploadOptions, options.model_dump() | fields)
+            fields, named = await save_form(request, path)
+            options = validate(
+                UploadOptions, named | options.model_dump(exclude_none=True) | fields
+            )
             if not path.exists():
                 raise InvalidRequest("The form has no `file`. With curl: `-F file=@table.csv`.")
         else:
             await save_body(request, path)
-        upload = await run_in_threadpool(prepare_upload, path, options.reading, service.settings)
-        dataset = await run_in_threadpool(service.add_dataset, upload, caller, options.filename)
+        upload = await run_in_threadpool(prepare_upload, path, options, service.settings)
+        dataset = await run_in_threadpool(service.add_dataset, upload, caller)
     response.headers["Location"] = f"/datasets/{dataset.id}"
     return dataset
 

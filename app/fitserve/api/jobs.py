@@ -28,7 +28,7 @@ from fitserve.registry import jobs
 from fitserve.registry.database import page
 from fitserve.registry.records import JobRecord
 from fitserve.schemas.base import LONGEST_TEXT, NAME_PATTERN, Name, Page, validate
-from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.datasets import UploadOptions
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.training import Job, JobStatus, RetrainRequest, TrainRequest
 from fitserve.serving import example
@@ -133,16 +133,18 @@ async def _accept(
     async with scratch_file(settings) as path:
         reading: dict[str, Any] = {k: v for k, v in request.query_params.items() if k != "wait"}
         if is_form(request):
-            fields = await save_form(request, path)
-            reading |= {
-                name: fields.pop(name) for name in ReadOptions.model_fields if name in fields
-            }
+            fields, named = await save_form(request, path)
+            reading = (
+                named
+                | reading
+                | {name: fields.pop(name) for name in UploadOptions.model_fields if name in fields}
+            )
             order = validate(schema, fields)
         else:
             order = await json_body(schema)(request)
         if isinstance(order, TrainRequest):
             request.scope["caller"].require_model(order.name)
-        options = validate(ReadOptions, reading)
+        options = validate(UploadOptions, reading)
         check_one_source(order, has_file=path.exists())
         if order.dataset and reading:
             raise InvalidRequest(

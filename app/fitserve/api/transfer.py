@@ -61,7 +61,7 @@ async def import_version(
     async with scratch_file(service.settings) as path:
         if not is_form(request):
             await save_body(request, path)
-        elif await save_form(request, path) or not path.exists():
+        elif (await save_form(request, path))[0] or not path.exists():
             raise InvalidRequest(
                 "The form must have `file` alone. With curl: `-F file=@churn.fitserve`."
             )

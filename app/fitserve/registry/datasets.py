@@ -13,14 +13,14 @@ from fitserve.registry.records import DatasetOwnerRecord, DatasetRecord, JobReco
 from fitserve.schemas.datasets import Dataset
 from fitserve.schemas.keys import ADMIN, Caller
 from fitserve.tables.stored import TableFacts
+from fitserve.tables.uploads import Upload
 
 Shown = TypeVar("Shown", bound=Dataset)
 
 
-def add_dataset(
-    session: Session, facts: TableFacts, owner: str, filename: str | None = None
-) -> DatasetRecord:
+def add_dataset(session: Session, upload: Upload, owner: str) -> DatasetRecord:
     """Record a table whose blobs are stored, for a key. Adding it again can only rename it."""
+    facts, filename = upload.facts, upload.filename
     upsert(
         session, DatasetRecord, {"id": facts.id}, **facts.model_dump(mode="json", exclude={"id"})
     )

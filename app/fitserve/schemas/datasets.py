@@ -65,10 +65,6 @@ class UploadOptions(ReadOptions):
     filename: str | None = Field(None, pattern=r"^[^\x00-\x1f]{1,255}$")
     """What lists call it. A form's file has its own name by default."""
 
-    @property
-    def reading(self) -> ReadOptions:
-        return ReadOptions(**self.model_dump(exclude={"filename"}, exclude_unset=True))
-
 
 class LevelCount(Answer):
     level: Label

@@ -6,7 +6,7 @@ from importlib.metadata import distribution
 from sqlalchemy import select
 
 from fitserve.registry.records import JobRecord
-from fitserve.schemas.datasets import ReadOptions
+from fitserve.schemas.datasets import UploadOptions
 from fitserve.schemas.keys import ADMIN
 from fitserve.schemas.training import TrainRequest
 from fitserve.serving.service import Service
@@ -31,6 +31,6 @@ def submit_example(service: Service) -> None:
     lines = [[*ROW, "species"], *([*row[:-1], species[int(row[-1])]] for row in rows)]
     with service.settings.scratch_file() as path:
         path.write_text("".join(f"{','.join(line)}\n" for line in lines))
-        upload = prepare_upload(path, ReadOptions(), service.settings)
+        upload = prepare_upload(path, UploadOptions(filename="iris.csv"), service.settings)
         request = TrainRequest(name=MODEL, target="species", algorithm="logistic")
         service.submit(request, upload, ADMIN, key=JOB, job_id=JOB)

@@ -45,9 +45,9 @@ class Service:
         self.is_ready = self.is_stopping = False
         self._queue = Queue(self.database)
 
-    def add_dataset(self, upload: Upload, caller: Caller, filename: str | None) -> Dataset:
+    def add_dataset(self, upload: Upload, caller: Caller) -> Dataset:
         with storing(self.database, self.store, upload.blobs), self.database.writing() as session:
-            record = datasets.add_dataset(session, upload.facts, caller.id, filename)
+            record = datasets.add_dataset(session, upload, caller.id)
             return datasets.describe_datasets(session, Dataset, [record], caller)[0]
 
     def open_table(self, dataset_id: str, caller: Caller) -> StoredTable:
@@ -123,7 +123,7 @@ class Service:
         def enqueue() -> Job:
             with self.database.writing() as session:
                 if upload:
-                    datasets.add_dataset(session, upload.facts, caller.id)
+                    datasets.add_dataset(session, upload, caller.id)
                 for dataset_id in sorted(filter(None, used)):
                     datasets.get_dataset(session, dataset_id, caller, lock=True)
                 job = self._queue.add(session, request, caller.id, key=key, job_id=job_id)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from threading import Semaphore
 from typing import Any, TypeVar
 
 import polars as pl
 
-from fitserve.errors import InvalidTable, TooLarge
-from fitserve.processes import Crash, OutOfMemory, Supervisor, count_cores
-from fitserve.schemas.datasets import ColumnProfile, ReadOptions
+from fitserve.errors import FitserveError, InvalidTable, TooLarge
+from fitserve.processes import Crash, OutOfMemory, OutOfTime, Stopped, Supervisor, count_cores
+from fitserve.schemas.datasets import ColumnProfile, ReadOptions, UploadOptions
 from fitserve.settings import MIB, Settings
 from fitserve.storage import digest_of, sync
 from fitserve.tables.files import BINARY_FORMATS, GZIP, first_bytes, open_table
@@ -24,7 +25,7 @@ from fitserve.tables.styles import Styles
 
 Result = TypeVar("Result")
 
-_LIGHT_BYTES = MIB // 4
+_LIGHT_BYTES, _SECONDS_TO_READ = MIB // 4, 900
 HELPERS = Supervisor(
     preload=["fitserve.serving.helpers", "fitserve.serving.vetting"],
     turns=Semaphore(max(2, count_cores())),
@@ -37,16 +38,15 @@ class Upload:
 
     facts: TableFacts
     blobs: dict[str, Path]
+    filename: str | None = None
 
 
-def prepare_upload(source: Path, options: ReadOptions, settings: Settings) -> Upload:
+def prepare_upload(source: Path, given: UploadOptions, settings: Settings) -> Upload:
     """Read and type a file, writing its Parquet form beside it."""
+    options = ReadOptions(**given.model_dump(exclude={"filename"}))
     is_light = source.stat().st_size <= _LIGHT_BYTES and not is_packed(first_bytes(source), options)
-    return (
-        _prepare(source, options, settings)
-        if is_light
-        else read_apart(_prepare, source, options, settings)
-    )
+    read = _prepare if is_light else partial(read_apart, _prepare)
+    return replace(read(source, options, settings), filename=given.filename)
 
 
 def is_packed(start: bytes, options: ReadOptions) -> bool:
@@ -64,21 +64,18 @@ def read_apart(
     """Read in a child process, where parsing holds no lock of ours and memory has a cap."""
     # The child's scratch files go where they are removed even if it is killed.
     own = settings.model_copy(update={"data_dir": source.parent})
-    try:
-        result = HELPERS.run(
-            read, (source, options, own, *more), memory_bytes=settings.upload_memory_bytes
-        )
-    except OutOfMemory as error:
-        raise TooLarge(
-            f"Reading the file passed the limit of {settings.upload_memory_bytes // MIB:,} MiB of "
-            "memory. Send it as CSV or Parquet, or raise FITSERVE_UPLOAD_MEMORY_BYTES."
-        ) from error
-    except Crash as error:
-        raise InvalidTable(
+    errors: dict[type[Stopped], Callable[[Stopped], FitserveError]] = {
+        Crash: lambda _: InvalidTable(
             "The file is damaged, or unpacks to more than the memory holds."
-        ) from error
-    assert result is not None
-    return result
+        ),
+        OutOfMemory: lambda cause: TooLarge(
+            f"Reading the file {cause}. Send it as CSV or Parquet, or raise "
+            "FITSERVE_UPLOAD_MEMORY_BYTES."
+        ),
+        OutOfTime: lambda cause: TooLarge(f"Reading the file {cause}. Send it as CSV or Parquet."),
+    }
+    arguments, most = (source, options, own, *more), settings.upload_memory_bytes
+    return HELPERS.call(read, arguments, errors, memory_bytes=most, seconds=_SECONDS_TO_READ)
 
 
 def _prepare(source: Path, options: ReadOptions, settings: Settings) -> Upload:

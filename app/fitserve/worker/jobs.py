@@ -171,7 +171,7 @@ class JobRunner:
     def _store_result(self, attempt: Attempt, result: Upload) -> None:
         with storing(self.database, self.store, result.blobs), self.database.writing() as session:
             if job := jobs.held_job(session, attempt):
-                job.result = datasets.add_dataset(session, result.facts, job.key).id
+                job.result = datasets.add_dataset(session, result, job.key).id
                 jobs.finish_job(job, result.facts.warnings)
                 log.info("job succeeded", result=job.result)
 

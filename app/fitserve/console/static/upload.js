@@ -77,7 +77,7 @@ export function dropZone(title, use, { isLarge = false } = {}) {
 }
 
 function askAbout(error, options, retry) {
-  const names = Object.keys(QUESTIONS).filter((name) => name in options || error.message.includes("`" + name));
+  const names = Object.keys(QUESTIONS).filter((name) => name in options || new RegExp(`\`\\??${name}`).test(error.message));
   if (!names.length) return null;
   const controls = names.map((name) => Object.assign(QUESTIONS[name][1](), { value: options[name] ?? "" }));
   const answers = () => Object.fromEntries(names.map((name, at) => [name, controls[at].value]).filter(([, value]) => value));

@@ -5,13 +5,11 @@ import { fill, h } from "../dom.js";
 import { theme } from "../navigation.js";
 import { card, problem } from "../widgets.js";
 
-const BROAD = ["effects", "tree"];
-
 export async function plots({ reference, signal }, target, without) {
   const { items } = await get(`metrics/${reference}/plots`, { target }, signal);
   const shown = items.filter(({ kind }) => !without.includes(kind));
-  // What it relies on comes first, and what needs the whole width last.
-  const rank = ({ kind }) => BROAD.includes(kind) - (kind === "importance");
+  // What it relies on comes first.
+  const rank = ({ kind }) => -(kind === "importance" || kind === "effects");
   shown.sort((one, other) => rank(one) - rank(other));
   // One at a time, since the server draws them beside its predictions.
   let queue = Promise.resolve();
@@ -20,7 +18,7 @@ export async function plots({ reference, signal }, target, without) {
     const place = h("div.plot", h("div.waiting"));
     async function draw() {
       try {
-        const src = URL.createObjectURL(await getBlob(`metrics/${reference}/plots/${kind}.svg`, { target, theme: theme() }, signal));
+        const src = URL.createObjectURL(await getBlob(`metrics/${reference}/plots/${kind}.svg`, { target, theme: theme(), title: false }, signal));
         signal.addEventListener("abort", () => URL.revokeObjectURL(src));
         fill(place, h("img", { src, alt: `${title}. ${description}` }));
       } catch (error) {
@@ -34,9 +32,7 @@ export async function plots({ reference, signal }, target, without) {
     }, { rootMargin: "600px" });
     watcher.observe(place);
     addEventListener("themechange", () => watcher.observe(place), { signal });
-    const element = card(title, description, place);
-    element.classList.toggle("broad", BROAD.includes(kind));
-    return element;
+    return card(title, description, place);
   }
 
   return h("div.grid", shown.map(plot));
