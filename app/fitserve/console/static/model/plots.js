@@ -9,8 +9,7 @@ export async function plots({ reference, signal }, target, without) {
   const { items } = await get(`metrics/${reference}/plots`, { target }, signal);
   const shown = items.filter(({ kind }) => !without.includes(kind));
   // What it relies on comes first.
-  const rank = ({ kind }) => -(kind === "importance" || kind === "effects");
-  shown.sort((one, other) => rank(one) - rank(other));
+  shown.sort((one, other) => (other.kind === "importance") - (one.kind === "importance"));
   // One at a time, since the server draws them beside its predictions.
   let queue = Promise.resolve();
 

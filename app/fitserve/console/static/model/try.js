@@ -9,6 +9,7 @@ import { button, card, copyable, field, form, meter, select, warnings } from "..
 const SCALES = { prediction: "the prediction", probability: "the probability", log_odds: "the log-odds", log: "the prediction's logarithm" };
 const MOST_CLASSES = 5;
 const MOST_FEATURES = 10;
+const MOST_FIELDS = 24;
 
 export async function tryTab({ model, version, path, reference, isLive, signal }) {
   const { properties, required } = (await get(`${path}/openapi.json`, {}, signal)).components.schemas.Row;
@@ -49,13 +50,24 @@ export async function tryTab({ model, version, path, reference, isLive, signal }
     }
   }
 
-  const fields = inputs.map(({ name, control, hint }) => field(h("bdi", name), control, hint));
-  const element = form("Predict", predict, h("div.fields.many", fields));
+  // Of many features, those that it relies on most come first, and the rest are folded away.
+  const isLong = inputs.length > MOST_FIELDS;
+  const ranked = (isLong && isValidated && (await get(`metrics/${reference}`, {}, signal)).importance) || [];
+  const weights = new Map(ranked.map((one) => [one.feature, one.importance ?? 0]));
+  for (const name of [version.offset, version.exposure]) weights.set(name, Number.MAX_VALUE);
+  const ordered = isLong ? inputs.toSorted((one, other) => (weights.get(other.name) ?? 0) - (weights.get(one.name) ?? 0)) : inputs;
+  const fields = ordered.map(({ name, control }) => field(h("bdi", name), control));
+  const folded = isLong ? fields.splice(MOST_FIELDS / 2) : [];
+  const element = form("Predict", predict,
+    h("div.fields.many", fields),
+    isLong && h("details", h("summary", `${number(folded.length)} more features`), h("div.fields.many", folded)),
+  );
   element.addEventListener("change", (event) => event.target.tagName === "SELECT" && element.requestSubmit());
   await predict();
-  return h("div.halves.top-aligned",
+  return h("div.halves.trial",
     card("A row", "It starts as a typical one. An empty field is a missing value.", element),
-    h("div.stack", result, card("Call it from your code", null, call)),
+    result,
+    card("Call it from your code", null, call),
   );
 }
 
@@ -96,10 +108,11 @@ function explanation({ base, contributions, score, scale, class: label }, row) {
   if (rest.length) lines.push([h("span.muted", `${number(rest.length)} more together`), rest.reduce((sum, [, value]) => sum + value, 0)]);
   const most = Math.max(...lines.map(([, value]) => Math.abs(value))) || 1;
   const bar = (value) => h("span.diverging", { "aria-hidden": "true" }, h(value < 0 ? "span.down" : "span.up", { style: { width: `${(50 * Math.abs(value)) / most}%` } }));
-  const columns = [["Feature", ([name]) => name, "text"], ["Lowers or raises it", ([, value]) => bar(value)], ["By", ([, value]) => signed(value), "number"]];
+  const [level, change] = scale === "probability" ? [percent, (value) => `${signed(100 * value)} points`] : [number, signed];
+  const columns = [["Feature", ([name]) => name, "text"], ["Lowers or raises it", ([, value]) => bar(value)], ["By", ([, value]) => change(value), "number"]];
   return [
     h("h2", "Why"),
-    h("p.muted.lead", `How each value moves ${SCALES[scale] ?? "the score"}`, label != null && [" of ", named(label)], `, from ${number(base)} for an average row to ${number(score)}.`),
+    h("p.muted.lead", `How each value moves ${SCALES[scale] ?? "the score"}`, label != null && [" of ", named(label)], `, from ${level(base)} for an average row to ${level(score)}.`),
     table(columns, lines),
   ];
 }

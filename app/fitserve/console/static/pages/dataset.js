@@ -31,7 +31,7 @@ export async function datasetPage(signal, id) {
     ["Column", (column) => [h("bdi.strong", column.name), leftOut.has(column.name) && h("div.small.muted", leftOut.get(column.name))], "text"],
     ["Type", (column) => (mayTrain ? typeChoice(column, choices) : TYPES[column.type])],
     ["Values", (column) => values(column, dataset.rows)],
-    ["Missing", ({ missing }) => (missing ? percent(missing / dataset.rows) : h("span.muted", "none")), "number"],
+    ["Missing", ({ missing }) => (missing ? percent(missing / dataset.rows) : h("span.muted", "none")), "number wide"],
   ];
   const lead = mayTrain && "Untick what will not be known when you predict.";
   return [
@@ -69,11 +69,12 @@ function values(column, rows) {
   const counts = histogram?.counts ?? levels?.map((one) => one.rows) ?? [];
   const most = Math.max(...counts);
   const bars = counts.slice(0, 20).map((n) => h("span", { style: { height: n ? `max(2px, ${(100 * n) / most}%)` : 0 } }));
-  const end = (value) => (typeof value === "string" ? value.slice(0, 10) : column.is_whole && Math.abs(value) < 1e4 ? value : number(value));
+  const areYears = column.is_whole && column.min >= 1000 && column.max < 3000;
+  const end = (value) => (typeof value === "string" ? value.slice(0, 10) : areYears ? value : number(value));
   const words = column.min != null
     ? `${end(column.min)} to ${end(column.max)}`
     : levels && distinct < rows / 2
-      ? levels.slice(0, 3).map((one) => `${one.level} ${Math.round((100 * one.rows) / rows)}%`).join(" · ")
+      ? levels.slice(0, 3).map((one) => `${one.level} (${Math.round((100 * one.rows) / rows)}%)`).join(" · ")
       : levels?.slice(0, 3).map((one) => one.level).join(" · ");
   return h("div.values",
     h(histogram ? "span.spark" : "span.spark.levels", { "aria-hidden": "true" }, bars),

@@ -41,7 +41,7 @@ const COLUMNS = [
   ["Live", ({ live, latest, traffic }) => h("span.actions",
     live ? badge(`v${live.version}`, "good") : badge("none"),
     Object.keys(traffic.split).length > 0 && badge("split", "warn"),
-    latest !== live?.version && h("span.small.muted", `latest is v${latest}`),
+    latest !== live?.version && h("span.small.muted.wide", `latest is v${latest}`),
   )],
   ["Algorithm", ({ live }) => live && algorithmName(live.algorithm), "wide"],
   ["On unseen rows", figures],
