@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fitserve.schemas.base import Answer, ByRow, Label, Name, Probability, Request, Texts
+from fitserve.schemas.base import Answer, ByRow, Label, Name, Probability, Request, Text, Texts
 from fitserve.schemas.watching import RowId
 
 
@@ -26,8 +26,14 @@ class PredictOptions(ScoreOptions):
     """The order of the values in rows sent as lists; by default the version's `features`."""
     ids: ByRow[RowId] | None = None
     """One for each row. The predictions are then kept, to be joined to outcomes later."""
+    id_column: Text | None = None
+    """With a file, in place of `ids`: the column that holds them."""
     keep_inputs: bool = False
     """Keeps the rows' raw values beside their predictions."""
+    keep: Texts = []
+    """With a file, and CSV or Arrow for an answer: its columns to put before the predictions."""
+    keep_all: bool = False
+    """In place of `keep`: all of the file's columns."""
 
 
 class PredictRequest(PredictOptions):

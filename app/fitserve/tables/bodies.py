@@ -5,13 +5,16 @@ wrong, goes the way of an upload, which copes with how people save files and nam
 """
 
 import csv
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedReader, BytesIO
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from fitserve.errors import FitserveError
+from fitserve.errors import FitserveError, InvalidRows, quote, suggest
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.scoring.columns import Category, Column, Number
 from fitserve.scoring.reader import Reader, Rows, match_names
@@ -23,7 +26,7 @@ from fitserve.tables.raw import Columns
 from fitserve.tables.reading import read_rows
 from fitserve.tables.styles import Styles
 from fitserve.tables.tidying import is_total
-from fitserve.tables.uploads import is_packed, read_apart
+from fitserve.tables.uploads import Result, is_packed, read_apart
 
 # Up to both of these, Python's objects are quicker to read than a series for each column.
 _FEW_ROWS, _FEW_BYTES = 300, 2**18
@@ -39,14 +42,29 @@ class Body:
 
 
 def read_any(body: bytes, options: ReadOptions, settings: Settings, reader: Reader) -> Rows:
-    with settings.scratch_file() as path:
-        path.write_bytes(body)
-        columns = list(reader.columns)
-        if is_packed(body[:4], options) and not is_plain_stream(body):
-            found = read_apart(_read_file, path, options, settings, columns)
-        else:
-            found = _read_file(path, options, settings, columns)
-        return read_rows(found.table, found.columns, found.notes)
+    found = _through_a_file(_read_file, body, options, settings, list(reader.columns))
+    return read_rows(found.table, found.columns, found.notes)
+
+
+def read_beside(
+    body: bytes,
+    options: ReadOptions,
+    settings: Settings,
+    reader: Reader,
+    names: list[str],
+    *,
+    is_all: bool,
+) -> Columns:
+    """Return these columns, or all, as the file spells them and for the rows that are scored."""
+    return _through_a_file(_read_named, body, options, settings, len(reader.names), names, is_all)
+
+
+def is_empty_stream(body: bytes, reader: Reader) -> bool:
+    """Whether this is Arrow with the columns and no rows. Unlike an empty file, that is no slip."""
+    with suppress(OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        if is_plain_stream(body) and (frame := pl.read_ipc_stream(body)).is_empty():
+            return bool(match_names(reader.names, frame.columns, "The table"))
+    return False
 
 
 def read_plain(body: bytes, settings: Settings, reader: Reader) -> Rows | None:
@@ -121,6 +139,36 @@ def _may_have_empty_rows(frame: pl.DataFrame) -> bool:
         series.has_nulls() or (series.dtype == pl.String and not series.str.contains(r"\S").all())
         for series in columns
     )
+
+
+def _through_a_file(
+    read: Callable[..., Result], body: bytes, options: ReadOptions, settings: Settings, *more: Any
+) -> Result:
+    with settings.scratch_file() as path:
+        path.write_bytes(body)
+        if is_packed(body[:4], options) and not is_plain_stream(body):
+            return read_apart(read, path, options, settings, *more)
+        return read(path, options, settings, *more)
+
+
+def _read_named(
+    source: Path,
+    options: ReadOptions,
+    settings: Settings,
+    wanted: int,
+    names: list[str],
+    is_all: bool,
+) -> Columns:
+    with open_table(
+        source, options, settings, max_bytes=settings.max_body_bytes, spelt=True, wanted=wanted
+    ) as raw:
+        for name in names:
+            if name not in raw.keys:
+                raise InvalidRows(f"The table lacks {quote(name)}. {suggest(name, raw.keys)}")
+        found = raw.columns(raw.keys if is_all else dict.fromkeys(names))
+        return (
+            {name: own.str.strip_chars() for name, own in found.items()} if raw.separator else found
+        )
 
 
 def _read_file(

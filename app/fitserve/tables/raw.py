@@ -10,8 +10,8 @@ import polars as pl
 
 from fitserve.errors import InvalidTable, TooLarge, quote
 from fitserve.scoring.dates import EARLIEST, LATEST, to_moment
-from fitserve.scoring.spelling import spell
 from fitserve.settings import MIB
+from fitserve.tables.values import as_series
 
 # By column name. The series themselves have no names, since Polars reads some as patterns.
 Columns = dict[str, pl.Series]
@@ -105,20 +105,8 @@ def from_records(records: object, max_columns: int) -> RawTable:
         if kinds & {list, dict}:
             row = next(row for row, value in enumerate(values, 1) if isinstance(value, list | dict))
             faults[name] = _nested(f"Row {row}, column {quote(name)}")
-        columns[key] = _series(values, kinds)
+        columns[key] = as_series(values, kinds)
     return RawTable(pl.LazyFrame(columns), keys, faults=faults)
-
-
-def _series(values: list[Any], kinds: set[type]) -> pl.Series:
-    if kinds == {bool}:
-        return pl.Series(values, dtype=pl.Boolean)
-    if kinds == {int}:
-        return pl.Series(values, dtype=pl.Int128)
-    if kinds <= {int, float}:
-        return pl.Series(values, dtype=pl.Float64)
-    if kinds != {str}:
-        values = [None if isinstance(v, list | dict | None) else spell(v) for v in values]
-    return pl.Series(values, dtype=pl.String)
 
 
 def _nested(where: str) -> str:

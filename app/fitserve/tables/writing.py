@@ -11,6 +11,7 @@ from fitserve.storage import Store
 from fitserve.tables.stored import StoredTable, TableFacts
 
 Download = Literal["csv", "parquet"]
+CSV_TIME = "%FT%T%.f"
 
 
 def write_dataset(facts: TableFacts, settings: Settings, form: Download, target: Path) -> None:
@@ -21,7 +22,7 @@ def write_dataset(facts: TableFacts, settings: Settings, form: Download, target:
 
 def write_frame(frame: pl.LazyFrame, form: Download, target: Path) -> None:
     if form == "csv":
-        for_spreadsheets(frame).sink_csv(target, datetime_format="%FT%T%.f")
+        for_spreadsheets(frame).sink_csv(target, datetime_format=CSV_TIME)
     else:
         frame.sink_parquet(target, compression="snappy")
 

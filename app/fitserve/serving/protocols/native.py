@@ -4,18 +4,26 @@ import json
 import re
 from functools import lru_cache
 from typing import Any
+from urllib.parse import parse_qsl
 
 import numpy as np
 import polars as pl
 
-from fitserve.errors import InvalidRequest
+from fitserve.errors import InvalidRequest, InvalidTable, quote_all
+from fitserve.schemas.base import validate
+from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.predictions import PredictOptions
 from fitserve.scoring.reader import Rows
+from fitserve.scoring.spelling import spell
 from fitserve.serving.answers import Answer
 from fitserve.serving.layouts import as_document, as_table
 from fitserve.serving.protocols.bodies import parse_with_numbers, read_table
-from fitserve.serving.protocols.calls import JSON, THREAD, Call, Reply, dump_json
-from fitserve.tables.writing import for_spreadsheets
+from fitserve.serving.protocols.calls import DEFAULTS, JSON, THREAD, Call, Reply, dump_json
+from fitserve.tables.bodies import is_empty_stream, read_beside
+from fitserve.tables.raw import Columns
+from fitserve.tables.reading import raw_value
+from fitserve.tables.uploads import is_packed
+from fitserve.tables.writing import CSV_TIME, for_spreadsheets
 
 CSV, ARROW = b"text/csv", b"application/vnd.apache.arrow.stream"
 _TABLE_TYPES = (CSV, ARROW, b"text/tab-separated-values", b"application/x-ndjson")
@@ -27,18 +35,33 @@ _MOST_HEADER_BYTES = 3000
 def predict(call: Call) -> Reply:
     content, asked, form = call.content(), call.asked(), _choose(call.headers.get(b"accept", b""))
     content_type = call.headers.get(b"content-type", b"")
+    kept: Columns = {}
     if content_type != JSON and _is_table(content_type.lower(), content):
-        rows = read_table(call, content, asked)
-        if (options := call.read_options(asked)).columns:
-            raise InvalidRequest("`columns` has no effect on a file, whose header names them.")
+        reading = {name: asked.pop(name) for name in ReadOptions.model_fields if name in asked}
+        options = _read_query(call, asked, form)
+        try:
+            if _names_columns(options):
+                kept = _read_kept(call, content, validate(ReadOptions, reading), options)
+            rows = read_table(call, content, reading)
+        except InvalidTable:
+            if form is JSON or "ids" in asked or _names_columns(options):
+                raise
+            if not is_empty_stream(content, call.served.artifact.reader):
+                raise
+            return _answer_no_rows(call, options, form)
     else:
         rows, options = _read_json(call, content, asked)
+        if options is not DEFAULTS and _names_columns(options):
+            raise InvalidRequest(
+                "`id_column`, `keep` and `keep_all` are for a file. Beside JSON rows, send `ids`."
+            )
     if form is JSON:
         answer = call.answer(rows, options)
         document = as_document(answer, call.served.model, call.served.version)
         return Reply(dump_json(document), len(rows.X))
     call.need(THREAD)
-    return _as_file(call.answer(rows, options, as_json=False), form)
+    answer = call.answer(rows, options, as_json=False)
+    return _as_file(_put_before(kept, as_table(answer)), answer, form)
 
 
 def _is_table(content_type: bytes, body: bytes) -> bool:
@@ -48,6 +71,46 @@ def _is_table(content_type: bytes, body: bytes) -> bool:
     return content_type.startswith(_TABLE_TYPES) or not (
         (b"{" in body[:8] and b'"rows"' in body) or _JSON_LIST.match(body)
     )
+
+
+def _names_columns(options: PredictOptions) -> bool:
+    return options.id_column is not None or bool(options.keep) or options.keep_all
+
+
+def _read_query(call: Call, asked: dict[str, Any], form: bytes) -> PredictOptions:
+    """Read the options that come beside a file."""
+    if "keep" in asked:
+        pairs = parse_qsl(call.query.decode("latin-1"))
+        asked["keep"] = [value for name, value in pairs if name == "keep"]
+    if "ids" in asked and "id_column" in asked:
+        raise InvalidRequest("Give `ids` or `id_column`, not both.")
+    options = call.read_options(dict(asked))
+    if options.columns:
+        raise InvalidRequest("`columns` has no effect on a file, whose header names them.")
+    if (options.keep or options.keep_all) and form is JSON:
+        raise InvalidRequest("`keep` and `keep_all` need an answer in CSV or Arrow: see `Accept`.")
+    return options
+
+
+def _read_kept(
+    call: Call, content: bytes, reading: ReadOptions, options: PredictOptions
+) -> Columns:
+    """Return the columns to put before the predictions, and give the call its ids."""
+    call.need(THREAD)
+    if not is_packed(content[:4], reading):
+        call.need_to_parse(len(content))
+    names = options.keep if options.id_column is None else [*options.keep, options.id_column]
+    reader = call.served.artifact.reader
+    found = read_beside(content, reading, call.settings, reader, names, is_all=options.keep_all)
+    if options.id_column is not None:
+        call.read_options({"ids": _as_ids(found[options.id_column])})
+    return found if options.keep_all else {name: found[name] for name in options.keep}
+
+
+def _as_ids(column: pl.Series) -> list[Any]:
+    if column.dtype == pl.String or column.dtype.is_integer():
+        return column.to_list()
+    return [None if value is None else spell(raw_value(value)) for value in column]
 
 
 def _read_json(call: Call, content: bytes, asked: dict[str, Any]) -> tuple[Rows, PredictOptions]:
@@ -82,15 +145,34 @@ def _choose(accept: bytes) -> bytes:
     return best
 
 
-def _as_file(answer: Answer, form: bytes) -> Reply:
-    table = as_table(answer)
+def _answer_no_rows(call: Call, options: PredictOptions, form: bytes) -> Reply:
+    """The example row shows what the columns would be, and is not counted as served."""
+    artifact = call.served.artifact
+    example = artifact.reader.from_rows([artifact.example])
+    answer = Answer(artifact, example, options, call.threshold)
+    call.answer(Rows(example.X[:0], example.raw), DEFAULTS)
+    return _as_file(as_table(answer).clear(), answer, form)
+
+
+def _put_before(kept: Columns, table: pl.DataFrame) -> pl.DataFrame:
+    if not kept:
+        return table
+    if taken := [name for name in table.columns if name in kept]:
+        raise InvalidRequest(f"`keep` names {quote_all(taken)}, and so does the answer.")
+    return pl.DataFrame([*(column.alias(name) for name, column in kept.items()), *table])
+
+
+def _as_file(table: pl.DataFrame, answer: Answer, form: bytes) -> Reply:
     if form is CSV:
-        body = for_spreadsheets(table.lazy()).collect().write_csv().encode()
+        body = for_spreadsheets(table.lazy()).collect().write_csv(datetime_format=CSV_TIME).encode()
         form += b"; charset=utf-8"
     else:
         # Older Arrow libraries lack the views that Polars would keep text in.
         body = table.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
-    return Reply(body, table.height, form, _warning_header(answer.warnings))
+    headers = _warning_header(answer.warnings)
+    if answer.threshold is not None:
+        headers += ((b"fitserve-threshold", str(float(answer.threshold)).encode()),)
+    return Reply(body, table.height, form, headers)
 
 
 def _warning_header(warnings: list[str]) -> tuple[tuple[bytes, bytes], ...]:
