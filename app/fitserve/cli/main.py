@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fitserve.cli import datasets, jobs, keys, predicting, registry, reports, training
 from fitserve.errors import FitserveError
 
 if TYPE_CHECKING:
@@ -19,10 +20,48 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    epilog="Commands talk to the server at FITSERVE_URL (http://127.0.0.1:8000), with the key in "
+    "FITSERVE_API_KEY or else the one in the data folder.",
 )
+_USING, _MANAGING, _RUNNING = "Train and predict", "Manage", "Run the service"
+
+app.command(rich_help_panel=_USING)(training.train)
+app.command(rich_help_panel=_USING)(training.retrain)
+app.command(rich_help_panel=_USING)(predicting.predict)
+app.command(rich_help_panel=_USING)(reports.evaluate)
+app.command(rich_help_panel=_USING)(reports.compare)
+app.command(rich_help_panel=_USING)(reports.outcomes)
+app.command(rich_help_panel=_USING)(reports.drift)
+app.command("models", rich_help_panel=_MANAGING)(registry.show_models)
+app.command(rich_help_panel=_MANAGING)(registry.promote)
+app.command("rollback", rich_help_panel=_MANAGING)(registry.roll_back)
+app.command("history", rich_help_panel=_MANAGING)(registry.show_history)
+app.command("traffic", rich_help_panel=_MANAGING)(registry.set_traffic)
+app.command(rich_help_panel=_MANAGING)(registry.export)
+app.command("import", rich_help_panel=_MANAGING)(registry.import_version)
+app.command(rich_help_panel=_MANAGING)(registry.delete)
+for group in (jobs.app, datasets.app, keys.app):
+    app.add_typer(group, rich_help_panel=_MANAGING)
 
 
-@app.command()
+def _show_release(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"fitserve {version('fitserve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _take_options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the release.", callback=_show_release)
+    ] = False,
+) -> None:
+    """Typer gives the command itself options only through a callback."""
+
+
+@app.command(rich_help_panel=_RUNNING)
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
@@ -39,7 +78,7 @@ def serve(
         run_service(settings, host, port, workers, with_worker=worker, with_example=example)
 
 
-@app.command()
+@app.command(rich_help_panel=_RUNNING)
 def worker() -> None:
     """Run a training worker alone."""
     with _prepared() as settings:
@@ -48,14 +87,14 @@ def worker() -> None:
         run_worker(settings)
 
 
-@app.command()
+@app.command(rich_help_panel=_RUNNING)
 def migrate() -> None:
     """Bring the database up to date."""
     with _prepared():
         typer.echo("The database is up to date.")
 
 
-@app.command()
+@app.command(rich_help_panel=_RUNNING)
 def backup(path: Annotated[Path, typer.Argument(help="The new file to write.")]) -> None:
     """Write the database and the store to one file. The service may be running."""
     with _configured() as settings:
@@ -67,7 +106,7 @@ def backup(path: Annotated[Path, typer.Argument(help="The new file to write.")])
         typer.echo(f"Wrote {path} ({path.stat().st_size:,} bytes). The admin key is not in it.")
 
 
-@app.command()
+@app.command(rich_help_panel=_RUNNING)
 def restore(path: Annotated[Path, typer.Argument(help="A file from `fitserve backup`.")]) -> None:
     """Load a backup into an empty installation. Its service may be running."""
     with _configured() as settings:
