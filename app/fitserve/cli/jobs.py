@@ -1,6 +1,6 @@
 """`fitserve jobs`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -36,6 +36,7 @@ def list_jobs(
     """List the latest jobs, or show, wait for or cancel one."""
     if context.invoked_subcommand:
         return
+    filters: dict[str, Any] = {"model": model, "status": status}
     with connected() as client:
         jobs = client.jobs(**filters, limit=limit)
         if as_json:

@@ -19,6 +19,7 @@ Ask = Callable[[str, Mapping[str, Any], bytes], httpx.Response]
 _BYTES_AT_ONCE, _SECONDS_AT_ONCE = 8 * 2**20, 10
 # Until an answer has shown how wide and how costly its rows are.
 _FIRST_ROWS = 8192
+_MOST_CODES = 1000
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ROW = re.compile(rf"{_QUOTED}|\bRow (\d+)")
 _SURPRISE = re.compile(rf"Row (\d+)(?: \(and ([\d,]+) more\))?(, column (?:{_QUOTED}))(: .*)")
@@ -33,6 +34,8 @@ class Chunks:
 
     def score(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, str]:
         """Return the answer, and the version that gave it."""
+        if frame.height > _FIRST_ROWS:
+            frame = pl.DataFrame(list(map(_as_codes, frame)))
         # Text is estimated without its views, which take 16 bytes a value.
         width = frame.estimated_size() / max(1, frame.height) + 16 * frame.dtypes.count(pl.String())
         most = max(1, int(_BYTES_AT_ONCE / max(1, width)))
@@ -102,6 +105,14 @@ class Warnings:
 def shift_rows(message: str, start: int) -> str:
     """Count the rows that a message names from `start`, leaving quoted values alone."""
     return _ROW.sub(lambda one: f"Row {int(one[1]) + start}" if one[1] else one[0], message)
+
+
+def _as_codes(column: pl.Series) -> pl.Series:
+    """Text that repeats is a fraction of the size in a dictionary, and far quicker to read."""
+    if column.dtype != pl.String or column.head(2 * _MOST_CODES).n_unique() > _MOST_CODES:
+        return column
+    levels = column.unique().drop_nulls()
+    return column.cast(pl.Enum(levels)) if 0 < len(levels) <= _MOST_CODES else column
 
 
 def _answerer(response: httpx.Response) -> tuple[str, str | None]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,9 @@ def to_frame(table: Any, find_columns: Callable[[], Sequence[str]] | None = None
     if isinstance(table, np.ndarray) and table.dtype.names:
         return _join([(name, to_series(table[name])) for name in table.dtype.names])
     rows = [table] if isinstance(table, Mapping) else table
-    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
-        names = {name: None for row in rows for name in row}
+    kinds = set(map(type, rows)) if isinstance(rows, list | tuple) else set()
+    if kinds and all(issubclass(kind, Mapping) for kind in kinds):
+        names = dict.fromkeys(chain.from_iterable(rows))
         return _join([(name, _from_values([row.get(name) for row in rows])) for name in names])
     is_matrix = isinstance(rows, np.ndarray) and rows.ndim == 2
     if find_columns and (is_matrix or isinstance(rows, list | tuple)):
@@ -168,7 +170,10 @@ def _from_numpy(array: Any) -> pl.Series:
 
 
 def _from_values(values: list[Any]) -> pl.Series:
-    if not (kinds := set(map(type, values))) <= _PLAIN and kinds != {float}:
+    kinds = set(map(type, values))
+    if float in kinds and kinds <= {float, int, type(None)}:
+        return as_series(values, {float}).fill_nan(None)
+    if not kinds <= _PLAIN:
         values = list(map(_plain, values))
         kinds = set(map(type, values))
     if kinds & {list, dict}:
