@@ -109,16 +109,18 @@ def _usual_width(records: list[Record]) -> int:
     return Counter(len(fields) for _, fields in reversed(records)).most_common(1)[0][0]
 
 
-def _merit(records: list[Record], separator: str) -> tuple[bool, float, float]:
-    """Rank a separator: by splitting the header, then by how evenly, then by how finely."""
+def _merit(records: list[Record], separator: str) -> tuple[bool, float, bool, float]:
+    """Rank a separator: by splitting the header, evenly, with no line left out, and finely."""
     if not records:
-        return False, 0, 0
-    widths = [len(fields) for _, fields in records[_find_header(records) :]]
+        return False, 0, False, 0
+    place = _find_header(records)
+    widths = [len(fields) for _, fields in records[place:]]
     # Spaces separate only a table of numbers, and commas are the likeliest to be just text.
     if separator == " " and not (widths[-1] > 1 and all(map(_PLAIN.fullmatch, records[-1][1]))):
-        return False, 0, 0
+        return False, 0, False, 0
     bias = {",": -1.5, " ": -widths[0]}.get(separator, 0)
-    return widths[0] > 1, widths.count(widths[0]) / len(widths), widths[0] + bias * (widths[0] > 1)
+    evenness = widths.count(widths[0]) / len(widths)
+    return widths[0] > 1, evenness, not place, widths[0] + bias * (widths[0] > 1)
 
 
 def _find_header(records: list[Record]) -> int:
