@@ -121,9 +121,12 @@ def wait_and_show(client: "Client", job: "Job", *, cancels: bool, as_json: bool)
     say(
         f"Trained {_name(job)} ({version.algorithm}) on {version.rows:,} rows in {_seconds(job)} s."
     )
-    advice = "" if job.promoted else f"`fitserve promote {_name(job)}` makes it so."
-    reason = job.promotion_reason if version.request.get("promote") == "if_better" else advice
-    say(f"It is {'live' if job.promoted else 'not live'}. {reason}".strip())
+    # A promotion that was asked for and declined has its reason among the warnings.
+    asked = version.request.get("promote")
+    if job.promoted:
+        say(f"It is live. {job.promotion_reason}" if asked == "if_better" else "It is live.")
+    else:
+        say("It is not live." + f" `fitserve promote {_name(job)}` makes it so." * (not asked))
     typer.echo()
     show_facts(
         {

@@ -89,7 +89,7 @@ def show_table(
             Text(safe(header[at])),
             justify="right" if is_figure else "left",
             no_wrap=is_whole or is_short,
-            overflow="fold",
+            overflow="ellipsis" if is_whole or is_short else "fold",
         )
     for row in cells:
         table.add_row(*map(Text, row))

@@ -21,7 +21,7 @@ from fitserve.cli.options import (
     parse_list,
     reads_a_file,
 )
-from fitserve.cli.output import make_console, safe, safe_json, say, show_table, spell, tell
+from fitserve.cli.output import make_console, safe_json, say, show_table, spell, tell
 from fitserve.cli.progress import following
 from fitserve.cli.session import connected, open_table
 from fitserve.cli.views import label
@@ -93,7 +93,7 @@ def predict(
                 version = client.predict_csv(model, table, target, **options)
             else:
                 answer = client.predict(model, table, **options, add_version=True)
-                version = answer.drop_in_place(answer.columns[-1])[0]
+                version = next(iter(answer.drop_in_place(answer.columns[-1])), model)
         if is_shown:
             _show(answer, version)
         elif form == "parquet":
@@ -133,7 +133,7 @@ def _show(answer: "pl.DataFrame", version: str) -> None:
     names = list(cells)
     room, shown = make_console().width + 2, set[str]()
     for name in dict.fromkeys([names[first], names[0], *names[first:], *names]):
-        room -= 2 + max(len(safe(name)), *(len(spell(cell)) for cell in cells[name]))
+        room -= 2 + max(map(len, map(spell, [name, *cells[name]])))
         if room < 0 and shown:
             break
         shown.add(name)
