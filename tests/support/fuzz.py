@@ -17,9 +17,9 @@ import numpy as np
 from fitserve.errors import InvalidModelFile, InvalidRequest, RowError
 from fitserve.evaluation.drift import measure_drift
 from fitserve.schemas.predictions import ScoreOptions
+from fitserve.scoring.answers import Answer
 from fitserve.scoring.columns import Category, Date, Word
 from fitserve.scoring.features import Codes
-from fitserve.serving.answers import Answer
 from fitserve.serving.package import read_package
 from fitserve.serving.watching.notebook import Notebook
 from tests.support.model_files import as_entry, places, put_together, take_apart

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fitserve.errors import InvalidModelFile, InvalidRows
+from fitserve.errors import InvalidModelFile, InvalidRequest, InvalidRows
 from fitserve.scoring import load
 from tests.support.data import customers
 from tests.support.model_files import Opened
@@ -38,6 +38,29 @@ def test_rows_in_every_form_get_the_servers_answer(versions, files, frame):
         assert model.classes == served.get("classes")
         for rows in (frame, frame.to_dicts(), frame.to_dict(as_series=False), arrays, own.rows()):
             check(model.predict(rows), served)
+
+
+def test_intervals_and_explanations_are_the_servers(versions, files, frame):
+    rows, options = frame.head(3), {"interval": 0.8, "explain": True}
+    for name, version in versions.items():
+        served = version.predict(rows.cast({"joined": str}), **options)
+
+        answer = load(files[name]).predict(rows, **options)
+
+        assert np.array(answer.intervals).tolist() == served.get("intervals")
+        assert (answer.sets, answer.explanations) == (served.get("sets"), served["explanations"])
+
+
+def test_options_are_checked_but_rows_are_not_limited(files, frame, monkeypatch):
+    model, rows = load(files["logistic"]), frame.tail(3)
+    monkeypatch.setattr("fitserve.scoring.answers.MOST_PROBABILITIES", 1)
+    monkeypatch.setattr("fitserve.scoring.answers._MOST_CONTRIBUTIONS", 1)
+
+    assert model.predict(rows, threshold=0, explain=True).predictions == ["Yes"] * 3
+    with pytest.raises(InvalidRequest, match="`interval` is 90"):
+        model.predict(rows, interval=90)
+    with pytest.raises(InvalidRows, match="mars"):
+        model.predict(frame, strict=True)
 
 
 def test_a_pandas_frame_may_have_gaps_of_any_kind(versions, files, frame):

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from fitserve.errors import InvalidRows, quote
+from fitserve.schemas.base import validate
+from fitserve.schemas.predictions import ScoreOptions
+from fitserve.scoring.answers import Answer
 from fitserve.scoring.arrays import Array
-from fitserve.scoring.artifact import Artifact, Label, choose_classes
+from fitserve.scoring.artifact import Artifact, Label
 from fitserve.scoring.checks import read_artifact
 from fitserve.scoring.entries import Entries
 from fitserve.scoring.reader import Rows, match_names
@@ -26,6 +29,11 @@ class Prediction:
     probabilities: Array | None
     """(n_rows, n_classes), in the order of the model's `classes`."""
     warnings: list[str]
+    intervals: Array | None
+    """(n_rows, 2) low and high ends; with several targets, (n_rows, n_targets, 2)."""
+    sets: list[list[Label]] | None
+    explanations: list[Any] | None
+    """For each row, a record as the server gives it; with several targets, a list of them."""
 
 
 class Model:
@@ -36,16 +44,27 @@ class Model:
         self.targets = [target.column.name for target in artifact.targets]
         self.classes: list[Label] | None = artifact.classes
 
-    def predict(self, rows: Any) -> Prediction:
+    def predict(
+        self,
+        rows: Any,
+        *,
+        threshold: float | None = None,
+        strict: bool = False,
+        interval: float | None = None,
+        explain: bool = False,
+    ) -> Prediction:
         """Score records, lists, a matrix, a dict of columns, or a pandas or Polars frame."""
-        read = self._read(rows)
-        answers = self._artifact.predict(read.X)
-        warnings = [str(surprise) for surprise in self._reader.surprises(read)]
-        if self.classes:
-            chosen = choose_classes(answers, self._artifact.threshold)
-            return Prediction([self.classes[at] for at in chosen.tolist()], answers, warnings)
-        numbers = answers if len(self.targets) > 1 else answers.ravel()
-        return Prediction(numbers.tolist(), None, warnings)
+        given = {"threshold": threshold, "strict": strict, "interval": interval, "explain": explain}
+        options = validate(ScoreOptions, given)
+        answer = Answer(self._artifact, self._read(rows), options, is_limited=False)
+        return Prediction(
+            answer.values() if self.classes else answer.values().tolist(),
+            answer.probabilities,
+            answer.warnings,
+            answer.ends(),
+            answer.sets,
+            answer.records(),
+        )
 
     def _read(self, rows: Any) -> Rows:
         if isinstance(rows, Mapping) or hasattr(rows, "columns"):

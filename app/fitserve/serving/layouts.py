@@ -7,10 +7,9 @@ import orjson
 import polars as pl
 
 from fitserve.errors import InvalidRequest
+from fitserve.scoring.answers import Answer
 from fitserve.scoring.arrays import Array
-from fitserve.scoring.artifact import Label
 from fitserve.scoring.spelling import spell
-from fitserve.serving.answers import Answer, Explained
 from fitserve.tables.levels import as_enum
 
 
@@ -34,31 +33,11 @@ def as_document(answer: Answer, model: str, version: int) -> dict[str, Any]:
         if answer.threshold is not None:
             fields["threshold"], fields["positive_class"] = answer.threshold, classes[1]
     if answer.intervals is not None:
-        is_single = len(artifact.targets) == 1
-        fields["intervals"] = answer.intervals.reshape(-1, 2) if is_single else answer.intervals
+        fields["intervals"] = answer.ends()
     if answer.explanations:
-        each = [_records(one, artifact.reader.names, classes) for one in answer.explanations]
-        fields["explanations"] = each[0] if len(each) == 1 else list(zip(*each, strict=True))
+        fields["explanations"] = answer.records()
     fields["warnings"] = answer.warnings
     return fields
-
-
-def _records(found: Explained, names: list[str], classes: list[Label] | None) -> list[Any]:
-    labels: list[Label | None] = [None] * len(found.scores)
-    if classes and found.classes is not None:
-        labels = [classes[index] for index in found.classes.tolist()]
-    numbers = found.bases.tolist(), found.contributions.tolist(), found.scores.tolist()
-    return [
-        {
-            "base": base,
-            "contributions": dict(zip(names, shares, strict=True)),
-            "score": score,
-            "class": label,
-            "scale": found.scale,
-            "method": found.method,
-        }
-        for base, shares, score, label in zip(*numbers, labels, strict=True)
-    ]
 
 
 def as_table(answer: Answer, *, as_codes: bool = False) -> pl.DataFrame:

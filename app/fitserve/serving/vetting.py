@@ -9,13 +9,13 @@ import numpy as np
 
 from fitserve.errors import RowError, TooLarge
 from fitserve.schemas.predictions import ScoreOptions
+from fitserve.scoring.answers import Answer
 from fitserve.scoring.archive import dump_artifact
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import UNSEEN, Category
 from fitserve.scoring.demands import ROUNDING, need
 from fitserve.scoring.explain import explanation_cost
 from fitserve.scoring.reader import Rows
-from fitserve.serving.answers import Answer
 from fitserve.serving.package import read_package
 from fitserve.storage import digest_of
 

@@ -14,9 +14,9 @@ from fitserve.schemas.base import validate
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.predictions import PredictOptions
 from fitserve.schemas.watching import LONGEST_ID
+from fitserve.scoring.answers import Answer, row_cost, row_size
 from fitserve.scoring.reader import Reader, Rows
 from fitserve.scoring.spelling import spell
-from fitserve.serving.answers import Answer, row_cost, row_size
 from fitserve.serving.versions import ROUTING_KEY, Identity, Served
 from fitserve.serving.watching.notebook import Keeping
 from fitserve.settings import MIB, Settings

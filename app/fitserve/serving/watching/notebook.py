@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from fitserve.registry.log import Totals
-from fitserve.serving.answers import Answer
+from fitserve.scoring.answers import Answer
 
 TIME = pl.Datetime("us", "UTC")
 # What Python's objects take for an id.

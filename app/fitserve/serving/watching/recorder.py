@@ -10,7 +10,7 @@ from fitserve.errors import Unavailable
 from fitserve.logs import log, log_fault
 from fitserve.registry.database import Database
 from fitserve.registry.log import Name, Totals, add_totals, append_rows, join
-from fitserve.serving.answers import Answer
+from fitserve.scoring.answers import Answer
 from fitserve.serving.tally import Tally
 from fitserve.serving.watching.notebook import Keeping, Notebook
 
