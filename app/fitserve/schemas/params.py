@@ -1,6 +1,6 @@
 """Each algorithm's parameters. One that is left out is chosen from the data."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,7 @@ from fitserve.schemas.base import MOST_NAMES, ByColumn, Name, Request, Task, Tex
 Positive = Annotated[float, Field(gt=0, le=1e12)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Pair = Annotated[list[Text], Field(min_length=2, max_length=2)]
+Space = dict[str, list[Any]]
 Splits = Literal["best", "random"]
 Penalty = Literal["none", "ridge", "lasso", "elastic_net"]
 Family = Literal[
@@ -35,6 +36,9 @@ _CLASS_METRICS = ("log_loss", "brier", "auc", "accuracy")
 
 
 class Params(Request):
+    space: ClassVar[Space] = {}
+    """For each parameter that a search varies, the values that it draws from."""
+
     tune: bool = False
     """Searches the parameters that are left out, and serves the best."""
     time_limit: float | None = Field(None, ge=1, le=86_400)
@@ -74,6 +78,8 @@ class Params(Request):
 
 
 class PenalisedParams(Params):
+    space: ClassVar[Space] = {"penalty": ["ridge", "lasso", "elastic_net"]}
+
     penalty: Penalty = "none"
     alpha: Annotated[float, Field(ge=0, le=1e12)] | Literal["cv"] | None = None
     """The strength of the penalty; by default, chosen by cross-validation."""
@@ -88,6 +94,8 @@ class PenalisedParams(Params):
 
 
 class OrdinalParams(PenalisedParams):
+    space: ClassVar[Space] = PenalisedParams.space | {"link": ["logit", "probit"]}
+
     link: Literal["logit", "probit"] = "logit"
 
     @property
@@ -96,6 +104,11 @@ class OrdinalParams(PenalisedParams):
 
 
 class LinearParams(PenalisedParams):
+    space: ClassVar[Space] = PenalisedParams.space | {
+        "degree": [1, 2, 3],
+        "interactions": [False, True],
+    }
+
     degree: Annotated[int, Field(ge=1, le=20)] | Literal["cv"] = 1
     """The highest power of each number."""
     interactions: bool | Annotated[list[Pair], Field(max_length=MOST_NAMES)] = False
@@ -164,6 +177,8 @@ class GlmParams(LinearParams):
 
 
 class SvmParams(Params):
+    space: ClassVar[Space] = {"kernel": ["rbf", "linear", "poly"], "C": [0.1, 0.5, 2, 10, 50]}
+
     kernel: Literal["linear", "rbf", "poly", "sigmoid"] = "rbf"
     C: Positive | None = None
     """The cost of an error; by default, chosen on held-out rows."""
@@ -188,6 +203,8 @@ class SvmParams(Params):
 
 
 class KernelRidgeParams(Params):
+    space: ClassVar[Space] = {"kernel": ["laplace", "rbf"], "relevance": [True, False]}
+
     kernel: Literal["laplace", "rbf"] = "laplace"
     gamma: Positive | None = None
     """The kernel's scale, on standardised features; by default, chosen by leaving rows out."""
@@ -198,6 +215,11 @@ class KernelRidgeParams(Params):
 
 
 class TreeParams(Params):
+    space: ClassVar[Space] = {
+        "min_samples_leaf": [1, 2, 5, 12, 30, 80, 200],
+        "max_depth": [3, 5, 8, 12, 30],
+    }
+
     max_depth: int | None = Field(None, ge=1, le=1000)
     min_samples_leaf: int | None = Field(None, ge=1, le=10**9)
     """By default, chosen on held-out rows."""
@@ -211,12 +233,28 @@ class TreeParams(Params):
 
 
 class ForestParams(TreeParams):
+    space: ClassVar[Space] = {
+        "min_samples_leaf": [1, 2, 5, 12, 30, 80],
+        "max_features": [0.25, 0.5, 0.75, 1.0],
+        "splits": ["best", "random"],
+    }
+
     trees: int = Field(100, ge=1, le=5000)
     splits: Splits = "best"
     """`random` grows extremely randomised trees, each on all rows."""
 
 
 class BoostingParams(Params):
+    space: ClassVar[Space] = {
+        "max_leaves": [3, 5, 8, 16, 31, 64, 128],
+        "min_samples_leaf": [2, 5, 10, 20, 50],
+        "max_features": [0.2, 0.35, 0.5, 0.8],
+        "subsample": [0.5, 0.8, 1.0],
+        "l2": [0.1, 1, 10],
+        "splits": ["best", "random"],
+        "levels": ["sets", "ordered"],
+    }
+
     trees: int | None = Field(None, ge=1, le=20_000)
     """Rounds of boosting: at most 2,000 with early stopping, and 100 without it."""
     learning_rate: float | None = Field(None, gt=0, le=1)
@@ -257,6 +295,13 @@ class BoostingParams(Params):
 
 
 class NeuralNetParams(Params):
+    space: ClassVar[Space] = {
+        "hidden": [[64], [256], [128, 64], [256, 128], [128, 128, 128]],
+        "knots": [0, 4, 12, 32],
+        "dropout": [0, 0.1, 0.3],
+        "learning_rate": [0.001, 0.003, 0.008],
+    }
+
     hidden: list[Annotated[int, Field(ge=1, le=4096)]] = Field([128, 64], max_length=10)
     """The width of each hidden layer."""
     activation: Literal["relu", "tanh", "logistic"] = "relu"

@@ -10,37 +10,6 @@ import numpy as np
 from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.training.search.trials import Candidate
 
-Space = dict[str, list[Any]]
-
-_PENALTIES: Space = {"penalty": ["ridge", "lasso", "elastic_net"]}
-_POLYNOMIALS: Space = _PENALTIES | {"degree": [1, 2, 3], "interactions": [False, True]}
-_TREES: Space = {"min_samples_leaf": [1, 2, 5, 12, 30, 80], "max_features": [0.25, 0.5, 0.75, 1.0]}
-# For each algorithm, the values that its variations draw from.
-SPACES: dict[str, Space] = {
-    "linear": _POLYNOMIALS,
-    "logistic": _POLYNOMIALS,
-    "glm": _POLYNOMIALS,
-    "ordinal": _PENALTIES | {"link": ["logit", "probit"]},
-    "svm": {"kernel": ["rbf", "linear", "poly"], "C": [0.1, 0.5, 2, 10, 50]},
-    "kernel_ridge": {"kernel": ["laplace", "rbf"], "relevance": [True, False]},
-    "tree": {"min_samples_leaf": [1, 2, 5, 12, 30, 80, 200], "max_depth": [3, 5, 8, 12, 30]},
-    "forest": _TREES | {"splits": ["best", "random"]},
-    "boosting": {
-        "max_leaves": [3, 5, 8, 16, 31, 64, 128],
-        "min_samples_leaf": [2, 5, 10, 20, 50],
-        "max_features": [0.2, 0.35, 0.5, 0.8],
-        "subsample": [0.5, 0.8, 1.0],
-        "l2": [0.1, 1, 10],
-        "splits": ["best", "random"],
-        "levels": ["sets", "ordered"],
-    },
-    "neural_net": {
-        "hidden": [[64], [256], [128, 64], [256, 128], [128, 128, 128]],
-        "knots": [0, 4, 12, 32],
-        "dropout": [0, 0.1, 0.3],
-        "learning_rate": [0.001, 0.003, 0.008],
-    },
-}
 _USUAL = ["boosting", "neural_net", "kernel_ridge", "forest", "linear", "logistic", "glm"]
 _MANY_CLASSES = 100
 _ROUNDS_TIMES_RATE = 25
@@ -133,7 +102,8 @@ def variations(
     base: Candidate, fixed: dict[str, Any], random: np.random.Generator
 ) -> Iterator[Candidate]:
     """Yield valid candidates that differ from this one in what is not fixed, at first little."""
-    space = {name: values for name, values in SPACES[base.algorithm].items() if name not in fixed}
+    whole = ALGORITHMS[base.algorithm].params.space
+    space = {name: values for name, values in whole.items() if name not in fixed}
     for turn in range(_TRIES):
         share = _SHARE_CHANGED + (1 - _SHARE_CHANGED) * turn / _TRIES
         changes = {
