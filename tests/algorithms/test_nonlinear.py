@@ -193,3 +193,36 @@ def test_a_thousand_classes_give_a_small_report_and_small_answers(server, algori
         {"algorithm": "logistic", "multiclass": "one_vs_rest"},
     ):
         assert "`neural_net`" in refusal(server.submit(table, target="label", wait=0, **fields))
+
+
+@pytest.mark.parametrize("scale", [1e-45, 1e-200])
+def test_boosting_sees_numbers_that_lightgbm_takes_for_zero(server, scale):
+    x = np.arange(-50.0, 50)
+    table = pl.DataFrame({"x": x * scale, "y": (x < 0) | (x > 25)})
+
+    version = server.train(table, target="y", validation=UNVALIDATED)
+
+    rows = [[value * scale] for value in (-20, 0, 10, 40)]
+    assert version.predict(rows)["predictions"] == [True, False, False, True]
+
+
+def test_boosting_never_draws_an_empty_bag(server):
+    params = {"subsample": 0.01, "trees": 200, "early_stopping": False}
+
+    version = server.train(customers(100), target="spend", params=params, validation=UNVALIDATED)
+
+    assert version.details["params"]["subsample"] == 0.4
+
+
+def test_boosting_takes_costs_and_weights_beyond_float32(server):
+    x = np.arange(100.0)
+    table = pl.DataFrame({"x": x, "cost": np.append(1e-60, x[1:]), "late": x > 50})
+    fields = {"features": ["x"], "validation": UNVALIDATED}
+
+    costs = server.train(table, target="cost", params={"family": "gamma"}, **fields)
+    odds = server.train(
+        table.with_columns(w=1 + 1e20 * pl.col("late")), target="late", weight="w", **fields
+    )
+
+    assert costs.predict([[70]])["predictions"] == approx([70], rel=0.2)
+    assert odds.predict([[70]])["predictions"] == [True]

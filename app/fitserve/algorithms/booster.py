@@ -6,6 +6,7 @@ from scipy import sparse
 from fitserve.algorithms.nodes import Nodes, assemble
 from fitserve.errors import Unavailable
 from fitserve.scoring.arrays import Array
+from fitserve.scoring.columns import Column, Number
 from fitserve.scoring.features import Codes
 from fitserve.scoring.trees import LEAF, Trees
 
@@ -17,12 +18,25 @@ except OSError as error:
         "`dnf install libgomp` or `brew install libomp`. The other algorithms work without it."
     ) from error
 
-__all__ = ["Booster", "Dataset", "to_trees"]
+__all__ = ["Booster", "Dataset", "gains_of", "magnify", "to_trees"]
 
 # Bits of a node's `decision_type`.
 _BY_SET, _GAP_GOES_LEFT, _KNOWS_GAPS = 1, 2, 8
 # LightGBM reads any value this close to zero as zero, and puts thresholds at both ends.
 _ZERO = float(np.float32(1e-35))
+
+
+def gains_of(columns: list[Column]) -> Array:
+    """Return for each column 1, or a power of two that lifts its tiny numbers clear of `_ZERO`."""
+    sizes = np.array(
+        [max(-(c.low or 0), c.high or 0) if isinstance(c, Number) else 1 for c in columns]
+    )
+    # With a larger one, the thresholds beside zero would underflow on their way back.
+    return np.where(sizes < 1e-20, 2.0 ** np.minimum(-np.frexp(sizes)[1], 800), 1.0)
+
+
+def magnify(Z: Array, gains: Array) -> Array:
+    return Z * gains if gains.max() > 1 else Z
 
 
 def to_trees(
@@ -33,6 +47,7 @@ def to_trees(
     rounds: int = -1,
     *,
     has_sets: bool = True,
+    gains: Array | None = None,
 ) -> Trees:
     """Read the model's text form, which has every digit and is far quicker than its JSON."""
     text = booster.model_to_string(rounds).partition("end of trees")[0]
@@ -58,6 +73,8 @@ def to_trees(
     threshold = joined("threshold", np.float64)
     gap_goes_left = np.where(kind & _KNOWS_GAPS, kind & _GAP_GOES_LEFT > 0, threshold >= 0)
     threshold[threshold == -_ZERO] = np.nextafter(-_ZERO, -1)
+    if gains is not None:
+        threshold /= gains[feature]
 
     by_set = np.flatnonzero(kind & _BY_SET)
     sets = [np.zeros(0, dtype=np.uint8)]

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
-from fitserve.algorithms.booster import Booster, Dataset, to_trees
+from fitserve.algorithms.booster import Booster, Dataset, gains_of, magnify, to_trees
 from fitserve.algorithms.contract import Fit, Fold, Run, Sample, loss_curve, mean_and_scale
 from fitserve.algorithms.encoding import encode_for_trees
 from fitserve.algorithms.tuning import inner_splits, walk_down
@@ -24,6 +23,8 @@ _TREES_WITHOUT_STOPPING = 100
 _LEAST_GAIN = 2e-4
 # A refit has more rows, and so bears a few more trees.
 _TREES_FOR_ALL_ROWS = 1.1
+# LightGBM draws each row of a bag by itself, and fails if it draws none.
+_FEWEST_BAGGED_ROWS = 40
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def fit(sample: Sample, features: Codes, params: BoostingParams, run: Run) -> Fi
         if run.is_late:
             chosen["trees"] = done + 1
             break
-    result = _finish(booster, features, target, params, chosen)
+    result = _finish(booster, sample, features, target, params, chosen)
     result.warnings, result.insight = warnings, insight
     return result
 
@@ -86,7 +87,7 @@ def fit_together(folds: list[Fold[Codes]], params: BoostingParams, run: Run) -> 
         1, int(np.nanargmin(losses)) if params.early_stopping else len(losses) - 1
     )
     fits = [
-        _finish(booster, fold.features, target, params, chosen)
+        _finish(booster, fold.train, fold.features, target, params, chosen)
         for booster, fold, target in zip(boosters, folds, targets, strict=True)
     ]
     trees = min(most, round(_TREES_FOR_ALL_ROWS * chosen["trees"]))
@@ -104,6 +105,7 @@ def _settle(sample: Sample, params: BoostingParams) -> dict[str, Any]:
         "min_samples_leaf": params.min_samples_leaf or int(np.clip(len(sample) // 25, 1, 20)),
         "max_leaves": params.max_leaves or 31,
         "max_features": params.max_features or (0.7 if len(sample.columns) > 5 else 1.0),
+        "subsample": min(1.0, max(params.subsample, _FEWEST_BAGGED_ROWS / len(sample))),
         "l2": l2 if params.l2 is None else params.l2,
         "trees": params.trees or _TREES_WITHOUT_STOPPING,
         "family": None if sample.classes else params.family or "gaussian",
@@ -125,8 +127,11 @@ def _dataset(
         labels = (sample.y - offset - target.bias) / target.scale
     else:
         labels, start[:, 0] = sample.y / target.unit, start[:, 0] + offset
+    if target.objective == "gamma":
+        # In float32 a smaller one would be 0, which the library refuses.
+        labels = labels.clip(np.finfo(np.float32).tiny)
     return Dataset(
-        features.apply(sample.X),
+        magnify(features.apply(sample.X), gains_of(sample.columns)),
         labels,
         weight=sample.relative_weight,
         init_score=start if sample.n_scores > 1 else start[:, 0],
@@ -137,19 +142,24 @@ def _dataset(
 
 def _finish(
     booster: Booster,
+    sample: Sample,
     features: Codes,
     target: _Target,
     params: BoostingParams,
     chosen: dict[str, Any],
 ) -> Fit:
-    rounds = chosen["trees"]
+    rounds, gains = chosen["trees"], gains_of(sample.columns)
 
     def estimate(Z: Array) -> Array:
-        raw = booster.predict(Z, num_iteration=rounds, raw_score=True, num_threads=1)
+        raw = booster.predict(
+            magnify(Z, gains), num_iteration=rounds, raw_score=True, num_threads=1
+        )
         return target.bias + target.scale * np.reshape(raw, (len(Z), -1))
 
     has_sets = params.levels == "sets"
-    scorer = to_trees(booster, features, target.bias, target.scale, rounds, has_sets=has_sets)
+    scorer = to_trees(
+        booster, features, target.bias, target.scale, rounds, has_sets=has_sets, gains=gains
+    )
     return Fit([scorer], target.link, estimate, chosen)
 
 
@@ -163,7 +173,7 @@ def _prepare_target(sample: Sample, params: BoostingParams) -> _Target:
         bias = np.log(sample.prior)
         return _Target("multiclass", Softmax(), bias, bias)
     if sample.classes:
-        bias = logit(sample.prior[1:]) - np.average(offset, weights=sample.weight)
+        bias = np.diff(np.log(sample.prior)) - np.average(offset, weights=sample.weight)
         return _Target("binary", Binary(), bias, bias)
     if params.family in (None, "gaussian"):
         centre, scale = mean_and_scale(sample.y - offset, sample.weight)
@@ -185,8 +195,8 @@ def _options(
         "max_depth": params.max_depth or -1,
         "min_data_in_leaf": chosen["min_samples_leaf"],
         "feature_fraction": chosen["max_features"],
-        "bagging_fraction": params.subsample,
-        "bagging_freq": int(params.subsample < 1),
+        "bagging_fraction": chosen["subsample"],
+        "bagging_freq": int(chosen["subsample"] < 1),
         "extra_trees": params.splits == "random",
         "lambda_l2": chosen["l2"],
         # The library's own values for these three would leave a small table unsplit.

@@ -264,7 +264,7 @@ class BoostingParams(Params):
     max_features: Share | None = None
     """The share of features that each tree sees; by default 0.7 of more than five."""
     subsample: Share = 1.0
-    """The share of rows that each tree sees."""
+    """The share of rows that each tree sees, though no fewer than about 40 rows."""
     l2: float | None = Field(None, ge=0, le=1e6)
     """The penalty on the leaves' values."""
     splits: Splits = "best"
