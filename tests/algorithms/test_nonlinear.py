@@ -226,3 +226,11 @@ def test_boosting_takes_costs_and_weights_beyond_float32(server):
 
     assert costs.predict([[70]])["predictions"] == approx([70], rel=0.2)
     assert odds.predict([[70]])["predictions"] == [True]
+
+
+def test_a_polynomial_kernel_that_overflows_is_refused(server):
+    params = {"kernel": "poly", "degree": 10, "gamma": 1e9, "C": 1}
+
+    response = server.submit(customers(60), target="spend", algorithm="svm", params=params)
+
+    assert "Lower `gamma`" in refusal(response)

@@ -11,6 +11,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 from fitserve.algorithms.contract import Run
+from fitserve.errors import FitFailed
 from fitserve.schemas.params import SvmParams
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.dense import Kernel, Linear
@@ -40,6 +41,11 @@ def fit_machines(Z: Array, Y: Array, weight: Array, params: SvmParams, run: Run)
         return _fit_linear(Z, Y, weight, params, run)
     assert params.gamma is not None
     constant = 1.0 if params.kernel == "poly" else 0.0
+    if params.kernel == "poly":
+        largest = params.gamma * np.einsum("ij,ij->i", Z, Z).max() + constant
+        # The library keeps the kernel's values in float32.
+        if largest > float(np.finfo(np.float32).max) ** (1 / params.degree):
+            raise FitFailed("The `poly` kernel's values overflow. Lower `gamma` or `degree`.")
     blank = Linear(np.zeros((0, 0)), np.zeros(0))
     kernel = Kernel(params.kernel, params.gamma, params.degree, constant, Z, blank)
     if params.landmarks:
