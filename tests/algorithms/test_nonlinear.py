@@ -234,3 +234,11 @@ def test_a_polynomial_kernel_that_overflows_is_refused(server):
     response = server.submit(customers(60), target="spend", algorithm="svm", params=params)
 
     assert "Lower `gamma`" in refusal(response)
+
+
+def test_a_label_past_64_bits_stays_a_float(server):
+    table = "x,y\n" + "".join(f"{x},{'1.5e30' if x > 20 else 0}\n" for x in range(40))
+
+    version = server.train(table, target="y", algorithm="tree", validation=UNVALIDATED)
+
+    assert version.predict([[1], [39]])["predictions"] == [0, 1.5e30]

@@ -60,7 +60,7 @@ def label_levels(profile: ColumnProfile, levels: list[str]) -> dict[str, Label]:
     if profile.is_quoted or None in numbers or len(numbers) < len(levels):
         return {level: level for level in levels}
     return {
-        level: int(number) if number.is_integer() else number
+        level: int(number) if number.is_integer() and -(2**63) <= number < 2**63 else number
         for number, level in numbers.items()
         if number is not None
     }
