@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from math import inf
+from math import ceil, inf
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkServerContext
 from threading import Lock, Thread
@@ -21,7 +21,7 @@ from structlog.contextvars import bind_contextvars, get_contextvars
 from fitserve.errors import FitserveError
 from fitserve.leftovers import hold_sockets
 from fitserve.logs import configure_logs, log_fault
-from fitserve.settings import MIB
+from fitserve.settings import MIB, container_limits
 
 Result = TypeVar("Result")
 
@@ -61,8 +61,12 @@ class Crash(Stopped):
 
 
 def count_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """Return the number of cores that this process may run on, and has the time of."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    match container_limits("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
+        case [quota, period]:
+            return min(cores, ceil(quota / period))
+    return cores
 
 
 def on_parent_exit(action: Callable[[], object]) -> None:

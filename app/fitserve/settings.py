@@ -16,10 +16,17 @@ from fitserve.leftovers import hold
 
 MIB = 1024**2
 KEY_PREFIX = "fs_"
+CGROUP = Path("/sys/fs/cgroup")
 
 
 def make_key() -> str:
     return KEY_PREFIX + secrets.token_urlsafe(32)
+
+
+def container_limits(*names: str) -> list[int]:
+    """Return the numbers in these files of a container's control group. No limit gives none."""
+    texts = [(CGROUP / name).read_text() for name in names if os.access(CGROUP / name, os.R_OK)]
+    return [int(word) for text in texts for word in text.split() if word.isdigit()]
 
 
 class Settings(BaseSettings):
@@ -66,7 +73,8 @@ class Settings(BaseSettings):
 
     @property
     def most_fit_bytes(self) -> int:
-        return self.fit_memory_bytes or psutil.virtual_memory().total // 2
+        limits = container_limits("memory.max", "memory/memory.limit_in_bytes")
+        return self.fit_memory_bytes or min([psutil.virtual_memory().total, *limits]) // 2
 
     @property
     def key_file(self) -> Path:
