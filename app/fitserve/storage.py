@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from time import time
 from typing import Any
+from urllib.parse import unquote
 
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, from_url
@@ -58,7 +59,8 @@ class Store:
                     f"FITSERVE_STORAGE_URL cannot be used: {str(error).splitlines()[0]}"
                 ) from error
         else:
-            folder = Path(location.removeprefix("file://"))
+            is_url = location.startswith("file://")
+            folder = Path(unquote(location.removeprefix("file://")) if is_url else location)
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._objects = LocalStore(folder.absolute())
 

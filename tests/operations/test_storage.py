@@ -96,3 +96,11 @@ def test_a_damaged_blob_is_noticed(tmp_path):
 
     with pytest.raises(Unavailable, match="damaged"):
         store.get(digest)
+
+
+def test_a_file_url_names_the_folder_that_it_spells(tmp_path):
+    folder, digest = tmp_path / "my store", digest_of(b"rows")
+
+    Store(Settings(data_dir=tmp_path, storage_url=folder.as_uri())).put(digest, b"rows")
+
+    assert (folder / digest).read_bytes() == b"rows"
