@@ -2,16 +2,18 @@
 
 from datetime import timedelta
 
+import polars as pl
 import pytest
 from alembic import command
 from sqlalchemy import text
 
 from fitserve.errors import Unavailable
-from fitserve.registry import datasets
-from fitserve.registry.blobs import put_blobs, sweep_blobs
+from fitserve.registry import datasets, log
+from fitserve.registry.blobs import GRACE, put_blobs, sweep_blobs
 from fitserve.registry.database import Database
 from fitserve.registry.jobs import get_job
 from fitserve.registry.migrate import alembic_config, migrate
+from fitserve.registry.records import Record, now
 from fitserve.schemas.datasets import UploadOptions
 from fitserve.schemas.keys import ADMIN
 from fitserve.schemas.training import Job
@@ -104,3 +106,25 @@ def test_a_file_url_names_the_folder_that_it_spells(tmp_path):
     Store(Settings(data_dir=tmp_path, storage_url=folder.as_uri())).put(digest, b"rows")
 
     assert (folder / digest).read_bytes() == b"rows"
+
+
+def test_a_read_of_the_log_never_runs_into_another_models_rows(tmp_path, monkeypatch):
+    database = Database(Settings(data_dir=tmp_path, database_url=None), for_log=True)
+    Record.metadata.create_all(database.engine)
+    monkeypatch.setattr(log, "_PAGES_AT_ONCE", 1)
+
+    def write(model):
+        with database.writing() as session:
+            log.forget(session, model="old")
+            for _ in range(2):
+                log.append_rows(
+                    session, (model, 1), pl.DataFrame({"id": [model] * 2000, "at": now()})
+                )
+
+    write("old")
+    runs = log.read_rows(database, ("old", 1), log.Span(now() - GRACE, now() + GRACE))
+    next(runs)
+    write("other")
+
+    assert list(runs) == []
+    database.engine.dispose()

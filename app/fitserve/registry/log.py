@@ -73,7 +73,8 @@ def read_rows(
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows of a span in runs, from the latest run to the earliest."""
     is_wanted = PageRecord.last_at >= span.since, PageRecord.first_at < span.until
-    pages = select(PageRecord.serial, PageRecord.rows).filter_by(model=name[0], version=name[1])
+    is_own = PageRecord.model == name[0], PageRecord.version == name[1]
+    pages = select(PageRecord.serial, PageRecord.rows).where(*is_own)
     with database.reading() as session:
         listed = list(session.execute(pages.where(*is_wanted).order_by(PageRecord.serial)))
     while listed:
@@ -82,7 +83,8 @@ def read_rows(
         while listed and rows < _ROWS_AT_ONCE and len(run) < _PAGES_AT_ONCE:
             run.append((page := listed.pop()).serial)
             rows += page.rows
-        query = select(PageRecord.content).where(PageRecord.serial.in_(run))
+        # SQLite gives the serial of a page that was deleted meanwhile to the next, of any model.
+        query = select(PageRecord.content).where(*is_own, PageRecord.serial.in_(run))
         with database.reading() as session:
             contents = session.scalars(query.order_by(PageRecord.serial)).all()
         if contents:
