@@ -159,3 +159,18 @@ def test_intervals_hold_their_coverage_on_a_skewed_target_and_vanish_with_the_ex
 
     assert 0.88 <= min(coverages) <= max(coverages) <= 0.93
     assert version.predict([[0, 0]], interval=0.9)["intervals"] == [[0, 0]]
+
+
+def test_intervals_cover_short_and_long_exposures_alike(server):
+    def draw(rows, seed):
+        random = np.random.default_rng(seed)
+        x, years = random.normal(size=rows), np.minimum(1, random.uniform(0.01, 1.3, rows))
+        return pl.DataFrame({"x": x, "years": years, "y": random.poisson(0.15 * years)})
+
+    fields = {"algorithm": "glm", "params": {"family": "poisson"}, "exposure": "years"}
+    version, new = server.train(draw(10_000, 0), target="y", **fields), draw(20_000, 1)
+
+    low, high = np.transpose(version.predict_file(new, interval=0.9)["intervals"])
+    covered = new.with_columns(pl.col("y").is_between(pl.Series(low), pl.Series(high)))
+    by_exposure = covered.group_by((4 * pl.col("years")).floor()).agg(pl.col("y").mean())["y"]
+    assert 0.885 <= by_exposure.min() <= by_exposure.max() <= 0.93

@@ -12,7 +12,12 @@ SMALL = {"trees": 4, "max_leaves": 8, "early_stopping": False, "min_samples_leaf
 REQUESTS = {
     "boosting": {"target": "churn", "features": ALL, "params": SMALL},
     "forest": {"target": "tier", "features": ALL, "params": {"trees": 3}},
-    "glm": {"target": "claims", "exposure": "years", "params": {"family": "poisson"}},
+    "glm": {
+        "target": "claims",
+        "exposure": "years",
+        "params": {"family": "poisson"},
+        "validation": {},
+    },
     "linear": {
         "target": ["spend", "cost"],
         "offset": "years",

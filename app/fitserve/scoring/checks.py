@@ -18,7 +18,7 @@ from fitserve.scoring.archive import MANIFEST, decode
 from fitserve.scoring.arrays import Array, Part
 from fitserve.scoring.artifact import Artifact, Label, Target
 from fitserve.scoring.columns import MOST_WORDS, Category, Column, Date, Number, Word, spans
-from fitserve.scoring.conformal import Conformal
+from fitserve.scoring.conformal import MOST_STRATA, Conformal, Stratum
 from fitserve.scoring.dates import parse_date
 from fitserve.scoring.demands import (
     ROUNDING,
@@ -206,11 +206,20 @@ def _check_blend(members: list[Member], columns: list[Column], n_classes: int) -
     )
 
 
+@check.register(Stratum)
+def _check_scores(part: Conformal | Stratum) -> None:
+    need_array(part.scores, "scores", None)
+    need_order(part.scores, "scores")
+    need(0 < len(part.scores) <= part.rows < 2**53, "`scores` does not suit its `rows`")
+
+
 @check.register
 def _conformal(conformal: Conformal, columns: list[Column]) -> None:
-    need_array(conformal.scores, "scores", None)
-    need_order(conformal.scores, "scores")
-    need(0 < len(conformal.scores) <= conformal.rows < 2**53, "`scores` does not suit its `rows`")
+    _check_scores(conformal)
+    need(len(conformal.strata) <= MOST_STRATA, "it has too many `strata`")
+    need_order(np.array([one.least for one in conformal.strata]), "strata")
+    for stratum in conformal.strata:
+        check(stratum)
     low, high = conformal.low, conformal.high
     need(low is None or high is None or low <= high, "the bounds of intervals are reversed")
     _check_blend(conformal.scale, [*columns, Number("")], 0)

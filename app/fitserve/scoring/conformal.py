@@ -8,7 +8,16 @@ from fitserve.errors import InvalidRequest
 from fitserve.scoring.arrays import Array, Part
 from fitserve.scoring.member import Member, average
 
+MOST_STRATA = 10
 _SIDES = np.array([-1.0, 1.0])
+
+
+class Stratum(Part):
+    """The held-out rows of a run of exposures, from `least` to the next stratum's."""
+
+    least: float
+    scores: np.ndarray
+    rows: int
 
 
 class Conformal(Part):
@@ -21,6 +30,8 @@ class Conformal(Part):
     low: float | None = None
     high: float | None = None
     """The target's bounds, where it has them."""
+    strata: list[Stratum] = []
+    """Errors change their shape with the exposure, so each run of it has a quantile of its own."""
 
     def intervals(
         self, features: Array, predictions: Array, coverage: float, exposure: Array | None
@@ -30,10 +41,18 @@ class Conformal(Part):
             spread = average(self.scale, np.concatenate((features, predictions[:, None]), axis=1))
         else:
             spread = np.ones((len(features), 1))
+        quantile = self._quantile(coverage)
         if exposure is not None:
+            own = [
+                _quantile(one, coverage) if _supports(one, coverage) else quantile
+                for one in self.strata
+            ]
+            places = np.searchsorted([one.least for one in self.strata[1:]], exposure, "right")
             # A total over an exposure scatters as a sum of that many units does.
-            spread = spread * np.sqrt(exposure)[:, None]
-        ends = predictions[:, None] + spread * (self._quantile(coverage) * _SIDES)
+            spread = spread * (np.sqrt(exposure) * np.take(own or [quantile], places))[:, None]
+        else:
+            spread = spread * quantile
+        ends = predictions[:, None] + spread * _SIDES
         return ends.clip(self.low, self.high)
 
     def sets(self, probabilities: Array, coverage: float) -> Array:
@@ -42,12 +61,21 @@ class Conformal(Part):
         return probabilities >= probabilities.max(axis=1, keepdims=True).clip(max=least)
 
     def _quantile(self, coverage: float) -> float:
-        if coverage > (most := self.rows / (self.rows + 1)) + 1e-12:
+        if not _supports(self, coverage):
             raise InvalidRequest(
                 f"This version was validated on {self.rows:,} rows, too few for an `interval` of "
-                f"{coverage:g}. The most they support is {most:.4f}."
+                f"{coverage:g}. The most they support is {self.rows / (self.rows + 1):.4f}."
             )
-        # The guarantee holds on average over calibration sets. A quarter of a standard error
-        # more makes it hold for most single ones.
-        wary = coverage + 0.25 * math.sqrt(coverage * (1 - coverage) / self.rows)
-        return self.scores[math.ceil(min(1, wary / most) * len(self.scores)) - 1]
+        return _quantile(self, coverage)
+
+
+def _supports(part: Conformal | Stratum, coverage: float) -> bool:
+    return coverage <= part.rows / (part.rows + 1) + 1e-12
+
+
+def _quantile(part: Conformal | Stratum, coverage: float) -> float:
+    # The guarantee holds on average over calibration sets. A quarter of a standard error
+    # more makes it hold for most single ones.
+    wary = coverage + 0.25 * math.sqrt(coverage * (1 - coverage) / part.rows)
+    most = part.rows / (part.rows + 1)
+    return part.scores[math.ceil(min(1, wary / most) * len(part.scores)) - 1]

@@ -11,7 +11,7 @@ from fitserve.schemas.params import ForestParams
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Label
 from fitserve.scoring.columns import Category, Column, Date, Number, Word
-from fitserve.scoring.conformal import Conformal
+from fitserve.scoring.conformal import MOST_STRATA, Conformal, Stratum
 from fitserve.scoring.dates import to_moment
 from fitserve.scoring.links import Mean
 from fitserve.scoring.member import Member
@@ -37,9 +37,22 @@ def fit_conformal(held_out: Sample, scored: Scored, target: Array, run: Run) -> 
     if scored.exposure is not None:
         errors /= np.sqrt(scored.exposure[rows])
     scale, spread = _fit_scale(held_out.take(rows), scored.predicted[rows], errors, run)
-    return Conformal(
-        _order(errors / spread, counts[rows]), len(rows), scale, *_bounds(target[~np.isnan(target)])
-    )
+    scores, counts, bounds = errors / spread, counts[rows], _bounds(target[~np.isnan(target)])
+    strata = [] if scored.exposure is None else _stratify(scored.exposure[rows], scores, counts)
+    return Conformal(_order(scores, counts), len(rows), scale, *bounds, strata)
+
+
+def _stratify(exposure: Array, scores: Array, counts: Array) -> list[Stratum]:
+    """Cut the rows into about equal runs of exposure, which grow in number and in size together."""
+    number = int(np.clip(np.sqrt(len(scores)) / 6, 1, MOST_STRATA))
+    # A value that fills a run, as a whole year often does, begins one.
+    edges = np.unique(np.sort(exposure)[np.arange(number) * len(scores) // number])
+    places = np.searchsorted(edges, exposure, "right") - 1
+    runs = [np.flatnonzero(places == place) for place in range(len(edges))]
+    return [
+        Stratum(least, _order(scores[run], counts[run]), len(run))
+        for least, run in zip(edges.tolist(), runs, strict=True)
+    ]
 
 
 def _fit_scale(
