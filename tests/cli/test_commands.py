@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import socket
 from pathlib import Path
 
@@ -169,7 +170,7 @@ def test_a_dataset_stands_for_a_file(fitserve, spend):
 
     assert scored == fitserve(f"predict {spend.name} customers.csv --keep customer_id").stdout
     assert "4  north, " in fitserve(f"datasets show {dataset}").stdout
-    assert dataset in fitserve("datasets").stdout
+    assert re.search(rf"{dataset} +customers\.csv", fitserve("datasets").stdout)
     assert pl.read_csv(fitserve(f"datasets download {dataset}").stdout_bytes).shape == ROWS.shape
     fitserve(f"datasets delete {dataset}")
     fitserve(f"datasets show {dataset}", code=5)

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect
 
+from fitserve import Client
 from tests.support.browser import choose_file, follow, open_page, press
 from tests.support.data import FEATURES, customers
 from tests.support.server import KEY, Server, as_bytes
@@ -37,6 +38,13 @@ def expect_matrix(page, server):
     counts = server.get("/metrics/churn", threshold=threshold)["confusion_matrix"]["counts"]
     expect(page.locator(".matrix .figure")).to_have_text([f"{n:,}" for row in counts for n in row])
     return threshold
+
+
+def test_the_client_makes_a_link_that_signs_in(page, server):
+    with Client(server.url, KEY) as client:
+        page.goto(client.console_link())
+
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def test_the_printed_link_signs_in_once(page, server, browser):

@@ -171,6 +171,11 @@ def test_intervals_cover_short_and_long_exposures_alike(server):
     version, new = server.train(draw(10_000, 0), target="y", **fields), draw(20_000, 1)
 
     low, high = np.transpose(version.predict_file(new, interval=0.9)["intervals"])
-    covered = new.with_columns(pl.col("y").is_between(pl.Series(low), pl.Series(high)))
-    by_exposure = covered.group_by((4 * pl.col("years")).floor()).agg(pl.col("y").mean())["y"]
-    assert 0.885 <= by_exposure.min() <= by_exposure.max() <= 0.93
+    by_exposure = (
+        new.with_columns(covered=pl.col("y").is_between(pl.Series(low), pl.Series(high)))
+        .group_by((4 * pl.col("years")).floor())
+        .agg(pl.col("covered").mean(), no_claim=(pl.col("y") == 0).mean())
+    )
+    assert by_exposure["covered"].min() >= 0.885
+    # Counts are whole, so an interval that holds 0 covers every row with no claim.
+    assert (by_exposure["covered"] <= by_exposure["no_claim"].clip(0.93)).all()

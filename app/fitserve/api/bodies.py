@@ -14,6 +14,7 @@ from starlette.datastructures import UploadFile
 
 from fitserve.errors import InvalidRequest, quote
 from fitserve.schemas.base import Schema, validate
+from fitserve.schemas.datasets import as_filename
 from fitserve.schemas.training import RowSource
 from fitserve.serving.protocols.calls import parse_json
 from fitserve.settings import MIB, Settings
@@ -84,8 +85,8 @@ async def save_form(request: Request, path: Path) -> tuple[dict[str, Any], dict[
                 )
             with path.open("wb") as copy:
                 await run_in_threadpool(shutil.copyfileobj, file.file, copy, MIB)
-            if filename := "".join(filter(str.isprintable, file.filename or "")):
-                named["filename"] = filename[:255]
+            if filename := as_filename(file.filename or ""):
+                named["filename"] = filename
         return {name: _field(name, own) for name, own in parts.items()}, named
 
 

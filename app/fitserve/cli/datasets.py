@@ -10,7 +10,7 @@ from fitserve.cli.options import AsJson, TableFile, option, reads_a_file
 from fitserve.cli.output import say, show_facts, show_json, show_table, tell
 from fitserve.cli.progress import following
 from fitserve.cli.session import connected, open_table
-from fitserve.cli.views import abridge, label
+from fitserve.cli.views import label
 
 if TYPE_CHECKING:
     from fitserve.schemas.datasets import ColumnProfile, ProfiledDataset
@@ -39,11 +39,8 @@ def list_datasets(context: typer.Context, as_json: AsJson = False) -> None:
             tell("There are no datasets yet.")
             return
         show_table(
-            ["id", "rows", "created", "columns"],
-            [
-                (one.id, one.rows, one.created_at, abridge([c.name for c in one.columns], 1))
-                for one in found
-            ],
+            ["id", "file", "rows", "columns", "created"],
+            [(one.id, one.filename, one.rows, len(one.columns), one.created_at) for one in found],
         )
 
 

@@ -1,4 +1,4 @@
-"""`fitserve keys`."""
+"""`fitserve keys` and `fitserve console`."""
 
 from typing import Annotated, Literal
 
@@ -69,3 +69,9 @@ def revoke(key: Annotated[str, typer.Argument(metavar="ID", help="A key's id.")]
     with connected() as client:
         client.delete_key(key)
         say(f"Revoked the key {key}.")
+
+
+def console() -> None:
+    """Print a link that signs a browser in to the console, once."""
+    with connected() as client:
+        say(client.console_link())

@@ -69,6 +69,7 @@ class Datasets(Connection):
         self._send("DELETE", _path(dataset))
 
     def _upload(self, body: Body, query: dict[str, Any]) -> Dataset:
+        query = query | {"filename": body.filename}
         options: dict[str, Any] = {"query": query, "content": body, "headers": body.headers}
         dataset = self._call(Dataset, "POST", "/datasets", **options, is_repeatable=True)
         warn(dataset.warnings)

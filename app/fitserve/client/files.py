@@ -12,6 +12,7 @@ from typing import IO, Any, TypeGuard
 
 from fitserve.client.options import OnBytes
 from fitserve.errors import InvalidRequest
+from fitserve.schemas.datasets import as_filename
 
 FilePath = str | os.PathLike[str]
 File = FilePath | bytes | IO[bytes]
@@ -27,10 +28,11 @@ def is_file(table: Any) -> TypeGuard[File]:
 class Body:
     """The rest of a file as a request's body, which a retry can read again."""
 
-    def __init__(self, file: IO[bytes], on_upload: OnBytes | None) -> None:
+    def __init__(self, file: IO[bytes], filename: str | None, on_upload: OnBytes | None) -> None:
         self._file, self._start, self._on_upload = file, file.tell(), on_upload
         self.size = file.seek(0, os.SEEK_END) - self._start
         self.headers = {"Content-Length": str(self.size)}
+        self.filename = filename
 
     def __iter__(self) -> Iterator[bytes]:
         self._file.seek(self._start)
@@ -45,8 +47,10 @@ class Body:
 
 @contextmanager
 def open_body(source: File, on_upload: OnBytes | None = None) -> Iterator[Body]:
+    filename = None
     with ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
+            filename = as_filename(Path(source).name)
             source = stack.enter_context(Path(source).expanduser().open("rb"))
         file = BytesIO(source) if isinstance(source, bytes) else source
         if isinstance(file, TextIOBase):
@@ -56,7 +60,7 @@ def open_body(source: File, on_upload: OnBytes | None = None) -> Iterator[Body]:
             shutil.copyfileobj(file, copy, _BYTES_AT_ONCE)
             copy.seek(0)
             file = copy
-        yield Body(file, on_upload)
+        yield Body(file, filename, on_upload)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pydantic import Field
 from fitserve.client.connection import Connection, to_path
 from fitserve.errors import InvalidRequest
 from fitserve.schemas import keys as schemas
-from fitserve.schemas.keys import Key, Scope
+from fitserve.schemas.keys import Key, Scope, SignInLink
 
 
 class NewKey(schemas.NewKey):
@@ -39,3 +39,7 @@ class Keys(Connection):
         if key_id.startswith("fs_"):
             raise InvalidRequest("That is a key's secret. Give its id, from the list of keys.")
         self._send("DELETE", to_path("/keys/{}", key_id))
+
+    def console_link(self) -> str:
+        """Return an address that signs one browser in with this key's rights, within 15 minutes."""
+        return self.url + self._call(SignInLink, "POST", "/session/link").path

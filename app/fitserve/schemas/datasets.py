@@ -66,6 +66,11 @@ class UploadOptions(ReadOptions):
     """What lists call it. A form's file has its own name by default."""
 
 
+def as_filename(text: str) -> str | None:
+    """Return as much of a file's own name as an upload may have."""
+    return "".join(filter(str.isprintable, text))[:255] or None
+
+
 class LevelCount(Answer):
     level: Label
     rows: int
