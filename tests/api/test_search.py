@@ -72,6 +72,18 @@ def test_a_blend_gives_sets_explanations_and_plots(server, blend):
         assert server.http.get(f"/metrics/{blend.name}/plots/{kind}.svg").is_success
 
 
+def test_among_many_idle_features_a_lasso_leads(server):
+    random = np.random.default_rng(0)
+    table = pl.DataFrame(X := random.normal(size=(150, 120)))
+    table = table.with_columns(y=2 * X[:, 0] - X[:, 1] + random.normal(size=150))
+
+    params = {"time_limit": 60, "algorithms": ["linear"]}
+    version = server.train(table, target="y", algorithm="auto", params=params)
+
+    assert scored(version)[0]["params"]["penalty"] == "lasso"
+    assert version.report["rmse"] < 1.25
+
+
 def test_rates_keep_their_exposure_and_stay_positive(server):
     version = train(server, target="claims", exposure="years")
 

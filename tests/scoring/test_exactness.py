@@ -253,6 +253,28 @@ def test_other_explanations_equal_the_definition(algorithm, tolerance):
     )
 
 
+def test_an_additive_blend_that_ignores_a_feature_is_explained_exactly():
+    sample = make_sample(0, 0)
+    sample.X[:, 1] = 1.7e9
+    stumps = {"trees": 20, "max_depth": 1, "early_stopping": False}
+    fitted, artifact = fit("boosting", sample, stumps)
+    lasso = fit("linear", sample, {"penalty": "lasso", "alpha": 0.3})[0]
+    members = [replace(one.member, weight=0.5) for one in (fitted, lasso)]
+    artifact = replace(artifact, targets=[Target(Number("y"), members)])
+    X = np.array([[np.nan, 0, -2.5, 39], artifact.background[0]])
+
+    def worth(row, known):
+        rows = artifact.background.copy()
+        rows[:, list(known)] = row[list(known)]
+        return artifact.predict(rows).mean()
+
+    found = explain(artifact, X, 0, None)
+
+    assert found.method == "sampled_shapley"
+    for row, own in zip(X, found.contributions, strict=True):
+        assert own == approx(shapley(lambda known, row=row: worth(row, known), 4), abs=1e-9)
+
+
 def replace_weights(sample):
     return Sample(sample.columns, sample.X, sample.y, [], sample.counts, sample.counts)
 

@@ -25,6 +25,8 @@ _LEAST_GAIN = 2e-4
 _TREES_FOR_ALL_ROWS = 1.1
 # LightGBM draws each row of a bag by itself, and fails if it draws none.
 _FEWEST_BAGGED_ROWS = 40
+# Past so many features, on few rows, a split's time goes to the bins and not to the rows.
+_WIDE, _FEW_ROWS = 100, 20_000
 
 
 @dataclass(frozen=True)
@@ -199,6 +201,7 @@ def _options(
         "bagging_freq": int(chosen["subsample"] < 1),
         "extra_trees": params.splits == "random",
         "lambda_l2": chosen["l2"],
+        "max_bin": 63 if _is_wide(sample) else 255,
         # The library's own values for these three would leave a small table unsplit.
         "min_data_in_bin": 1 if len(sample) < 1000 else 3,
         "min_data_per_group": int(np.clip(len(sample) // 200, 1, 100)),
@@ -225,12 +228,14 @@ def _search(
     insight: Insight,
 ) -> dict[str, int]:
     """Return the size and number of trees that do best on held-out rows."""
-    splits = inner_splits(sample, run.seed, folds=3 if len(sample) < 3000 else 1)
+    is_small = len(sample) < (1500 if _is_wide(sample) else 3000)
+    splits = inner_splits(sample, run.seed, folds=3 if is_small else 1)
     if not splits:
         return {}
     folds = [(data.subset(train.tolist()), data.subset(test.tolist())) for train, test in splits]
     most = params.trees or _MOST_TREES
-    sizes = [size for size in (6, 31, 127) if size == 6 or size <= len(sample) / 15]
+    sizes = [6, 16, 64] if _is_wide(sample) else [6, 31, 127]
+    sizes = [size for size in sizes if size == 6 or size <= len(sample) / 15]
     # Small trees pay off on few rows and few classes, and take the most rounds elsewhere.
     is_large = sample.n_scores > 5 or len(sample) > 100_000
     sizes = [params.max_leaves] if params.max_leaves else sizes[is_large:] or sizes
@@ -252,6 +257,10 @@ def _search(
         "max_leaves": leaves,
         "trees": int(np.clip(round(_TREES_FOR_ALL_ROWS * np.nanargmin(curves[leaves])), 1, most)),
     }
+
+
+def _is_wide(sample: Sample) -> bool:
+    return len(sample.columns) > _WIDE and len(sample) <= _FEW_ROWS
 
 
 def _patience(options: dict[str, Any]) -> int:

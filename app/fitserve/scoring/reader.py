@@ -192,12 +192,12 @@ class Reader:
 
 def match_names(wanted: Sequence[str], given: Collection[str], source: str) -> list[str]:
     """Return the given name for each wanted one: itself, or its one twin in case and spaces."""
-    taken = set(wanted)
+    taken, present = set(wanted), set(given)
     spare: dict[str, list[str]] = {}
     for name in given:
         if name not in taken:
             spare.setdefault(_fold_name(name), []).append(name)
-    matches = [[name] if name in given else spare.pop(_fold_name(name), []) for name in wanted]
+    matches = [[name] if name in present else spare.pop(_fold_name(name), []) for name in wanted]
     if absent := [name for name, match in zip(wanted, matches, strict=True) if len(match) != 1]:
         raise InvalidRows(
             f"{source} lacks {quote_all(absent, most=100)}. Send every feature, with null for a "

@@ -25,8 +25,9 @@ def read_series(series: pl.Series, column: Column) -> tuple[Array, Array]:
         values = _read_distinct(series, column)
     else:
         values = plain.to_numpy()
-        if not len(rest := np.flatnonzero(~np.isfinite(values))):
-            return values, rest
+        rest = np.flatnonzero(~np.isfinite(values))
+        if len(rest) == series.null_count():
+            return values, rest[:0]
         values = values.copy()
         values[rest] = _read_distinct(series.gather(rest), column)
     failed = np.flatnonzero(np.isinf(values))

@@ -11,7 +11,7 @@ from fitserve.schemas.algorithms import ALGORITHMS
 from fitserve.training.search.trials import Candidate
 
 _USUAL = ["boosting", "neural_net", "kernel_ridge", "forest", "linear", "logistic", "glm"]
-_MANY_CLASSES = 100
+_MANY_CLASSES, _MOST_LASSO_CLASSES = 100, 5
 _ROUNDS_TIMES_RATE = 25
 _TRIES, _SHARE_CHANGED = 60, 0.45
 
@@ -70,10 +70,13 @@ def portfolio(shape: Shape, algorithms: list[str] | None) -> list[Candidate]:
     trees = {"splits": "random", "max_features": 0.5, "min_samples_leaf": shape.rows // 3000 + 1}
     knots = int(np.clip(shape.rows**0.5 / 3, 4, 48))
     family = shape.log_family or {}
+    # With few rows for each feature, it pays to suppose that most features do nothing.
+    is_wide = shape.features > max(30, shape.rows / 20) and shape.scores <= _MOST_LASSO_CLASSES
     listed: list[tuple[str, dict[str, Any]]] = [
         ("boosting", {"max_leaves": 16, "max_features": 0.5, "min_samples_leaf": leaf}),
         ("logistic", {}),
         ("linear", {"penalty": "ridge"}),
+        *[(name, {"penalty": "lasso"}) for name in ("logistic", "linear") if is_wide],
         *[("glm", {"penalty": "ridge"} | family)] * bool(family),
         ("neural_net", {"hidden": [128, 64], "knots": knots, "dropout": 0.1}),
         ("kernel_ridge", {}),
