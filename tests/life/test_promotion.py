@@ -5,6 +5,11 @@ from collections import Counter
 import polars as pl
 import pytest
 
+from fitserve.errors import Conflict
+from fitserve.registry import aliases
+from fitserve.registry.database import Database
+from fitserve.schemas.keys import ADMIN
+from fitserve.settings import Settings
 from tests.support.data import FEATURES, customers
 from tests.support.server import UNVALIDATED, refusal
 
@@ -44,6 +49,22 @@ def test_rollback_steps_back_through_the_history_and_never_forward(server, name)
     ]
     assert history[0]["actor"] == "admin key"
     assert history[-1]["actor"].startswith("job ")
+
+
+@pytest.mark.one_backend
+def test_a_rollback_that_another_overtakes_is_refused(server, name):
+    for _ in range(3):
+        train(server, name, promote=True)
+    database = Database(Settings(data_dir=server.folder / "fitserve-data"))
+    with database.reading() as session:
+        late = aliases.find_rollback(session, name)
+
+    server.post(f"/models/{name}/rollback")
+    with pytest.raises(Conflict, match="moved while"), database.writing() as session:
+        aliases.roll_back(session, late, ADMIN, force=False)
+
+    database.engine.dispose()
+    assert server.get(f"/models/{name}")["aliases"] == {"live": 2}
 
 
 def test_an_alias_has_its_threshold_in_every_way_of_asking(server, name):

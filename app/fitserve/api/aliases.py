@@ -58,12 +58,16 @@ def roll_back(
     body: Annotated[Forceable, Depends(json_body(Forceable, is_required=False))],
     force: Force = False,
 ) -> AliasMove:
-    """Each call goes one step further back, and restores that step's threshold too."""
+    """Each call goes one step further back, and restores that step's threshold too.
+
+    One that another move of `live` overtakes gives a 409.
+    """
     with service.database.reading() as session:
-        number = aliases.find_rollback(session, name).version
-    service.versions.get(f"{name}@{number}")
+        rollback = aliases.find_rollback(session, name)
+    # Loading may be slow, so it comes before the registry's lock.
+    service.versions.get(f"{name}@{rollback.target.version}")
     with service.database.writing() as session:
-        move = aliases.roll_back(session, name, caller, force=force or body.force)
+        move = aliases.roll_back(session, rollback, caller, force=force or body.force)
     service.versions.refresh()
     return AliasMove.model_validate(move)
 

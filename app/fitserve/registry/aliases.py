@@ -30,6 +30,14 @@ class Routing:
     traffic: Traffic | None = None
 
 
+@dataclass(frozen=True)
+class Rollback:
+    """The latest move of `live`, and the earlier one to restore."""
+
+    present: AliasMoveRecord
+    target: AliasMoveRecord
+
+
 def get_routings(session: Session, keys: Iterable[Key]) -> dict[Key, Routing]:
     """Return where these references lead, if anywhere. A model's other versions cost nothing."""
     found: dict[Key, Routing] = {}
@@ -97,8 +105,8 @@ def move_alias(
     return _carry_out(session, move, force=request.force)
 
 
-def find_rollback(session: Session, name: str) -> AliasMoveRecord:
-    """Return the move of `live` that a rollback would restore, passing over deleted versions."""
+def find_rollback(session: Session, name: str) -> Rollback:
+    """Return the step back that `live` would take, passing over deleted versions."""
     get_model(session, name)
     target = present = _last_move(session, name, LIVE)
     while present and target and target.returns_to:
@@ -106,16 +114,24 @@ def find_rollback(session: Session, name: str) -> AliasMoveRecord:
         is_same = (target.version, target.threshold) == (present.version, present.threshold)
         record = session.get(VersionRecord, (name, target.version))
         if record and not is_same:
-            return target
+            return Rollback(present, target)
     raise Conflict(
         "The history of `live` has no earlier version that still exists. Name one with "
         f"PUT /models/{name}/aliases/live."
     )
 
 
-def roll_back(session: Session, name: str, caller: Caller, *, force: bool) -> AliasMoveRecord:
+def roll_back(
+    session: Session, rollback: Rollback, caller: Caller, *, force: bool
+) -> AliasMoveRecord:
     begin_change(session)
-    target = find_rollback(session, name)
+    target = rollback.target
+    last = _last_move(session, target.model, LIVE)
+    if not last or last.serial != rollback.present.serial:
+        raise Conflict(
+            f"`live` moved while the rollback was under way. See GET /models/{target.model}/"
+            "history before you repeat it."
+        )
     kept = ("model", "alias", "version", "threshold", "returns_to")
     fields = {field: getattr(target, field) for field in kept}
     move = AliasMoveRecord(**fields, kind="rollback", actor=str(caller))
