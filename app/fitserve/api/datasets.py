@@ -108,7 +108,7 @@ def get_rows(
         raise InvalidRequest(
             f"For this table, `limit` goes up to {_MOST_CELLS // len(table.profiles):,}."
         )
-    columns = table.typed(table.profiles, limit)
+    columns = table.head(limit)
     rows = zip(*(series.to_list() for series in columns.values()), strict=True)
     return DatasetRows(rows=[dict(zip(columns, row, strict=True)) for row in rows])
 

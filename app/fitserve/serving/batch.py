@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -13,16 +12,15 @@ from fitserve.errors import InvalidRequest, TooLarge, counting_from, quote, quot
 from fitserve.processes import count_cores
 from fitserve.schemas.datasets import ColumnProfile, ReadOptions
 from fitserve.schemas.predictions import BatchRequest
+from fitserve.scoring.answers import Answer, most_explained, refuse_surprises, row_cost
 from fitserve.scoring.archive import load_artifact
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.reader import Surprise
-from fitserve.serving.answers import Answer, most_explained, refuse_surprises, row_cost
 from fitserve.serving.layouts import as_table
 from fitserve.settings import Settings
 from fitserve.storage import Store, digest_of
 from fitserve.tables.inference import Typed
 from fitserve.tables.profiles import profile_column
-from fitserve.tables.raw import Columns, RawTable
 from fitserve.tables.reading import read_rows
 from fitserve.tables.stored import StoredTable, TableFacts
 from fitserve.tables.uploads import Upload
@@ -67,30 +65,25 @@ def predict_dataset(
     width = len(check_batch(artifact, table, request, settings))
     keep = list(dict.fromkeys(request.keep))
     # A kept column is for finding the row again, so it must not have lost any value.
-    intact = [
-        name for name in keep if not (table.profiles[name].strays or table.profiles[name].respelt)
-    ]
+    is_intact = {
+        name: not (table.profiles[name].strays or table.profiles[name].respelt) for name in keep
+    }
     names, types = table.match(artifact.reader.columns)
-    suited = [name for name, kind in types.items() if table.suits(name, kind)]
+    is_suited = table.suits(types)
 
     size = _CELLS_AT_ONCE // (len(artifact.reader.columns) + len(keep) + width)
     size = min(size, int(_COST_AT_ONCE / row_cost(artifact, request)))
     size = max(1, min(size, most_explained(artifact)) if request.explain else size)
     starts = range(0, facts.rows, size)
     with ExitStack() as stack:
-        typed = stack.enter_context(table.open_typed())
-        rest = [name for name in types if name not in suited]
-        rest += [name for name in keep if name not in intact]
-        source = _Source(
-            typed, stack.enter_context(table.open_spelt(rest)) if rest else typed, size
-        )
+        source = stack.enter_context(table.open_for(is_suited, is_intact))
 
         def score(start: int) -> tuple[list[Surprise], list[str]]:
-            found = source.read(list(types), suited, start)
+            found = source.read(is_suited, size, start)
             with counting_from(start):
                 inputs = {name: found[own] for name, own in names.items()}
                 answer = Answer(artifact, read_rows(inputs, artifact.reader.columns), lenient)
-            kept = [one.alias(name) for name, one in source.read(keep, intact, start).items()]
+            kept = [one.alias(name) for name, one in source.read(is_intact, size, start).items()]
             pl.DataFrame([*kept, *as_table(answer, as_codes=True)]).write_ipc(
                 target.with_name(f"part-{start}")
             )
@@ -116,26 +109,13 @@ def predict_dataset(
     result = TableFacts(
         id=digest[:24],
         rows=facts.rows,
-        columns=_profile(target, {name: table.profiles[name] for name in intact}),
+        columns=_profile(target, {name: table.profiles[name] for name in keep if is_intact[name]}),
         warnings=[*map(str, surprises.values()), *notes],
         options=ReadOptions(),
         source_blob=digest,
         table_blob=digest,
     )
     return Upload(result, {digest: target})
-
-
-@dataclass(frozen=True)
-class _Source:
-    typed: RawTable
-    spelt: RawTable
-    size: int
-
-    def read(self, names: list[str], as_typed: list[str], start: int) -> Columns:
-        """Return a run of rows of these columns: some typed, and the others as they were spelt."""
-        found = self.typed.columns(as_typed, self.size, start)
-        found |= self.spelt.columns([n for n in names if n not in found], self.size, start)
-        return {name: found[name] for name in names}
 
 
 def _merge(surprises: dict[str, Surprise], found: list[Surprise], start: int) -> None:

@@ -1,8 +1,9 @@
 """A dataset at rest: the upload as it came, and its typed columns as Parquet."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
 import polars as pl
 from pydantic import BaseModel
@@ -31,6 +32,22 @@ class TableFacts(BaseModel):
     table_blob: str
 
 
+@dataclass(frozen=True)
+class OpenTable:
+    """A stored table in both of its forms."""
+
+    typed: RawTable
+    spelt: RawTable
+
+    def read(
+        self, is_typed: Mapping[str, bool], limit: int | None = None, start: int = 0
+    ) -> Columns:
+        """Return these columns, each either typed or as it was spelt."""
+        found = self.typed.columns((name for name in is_typed if is_typed[name]), limit, start)
+        found |= self.spelt.columns((name for name in is_typed if name not in found), limit, start)
+        return {name: found[name] for name in is_typed}
+
+
 class StoredTable:
     def __init__(self, facts: TableFacts, store: Store, settings: Settings) -> None:
         self.facts = facts
@@ -44,27 +61,35 @@ class StoredTable:
         names = dict(zip(wanted, match_names(wanted, self.profiles, "The dataset"), strict=True))
         return names, {names[one.name]: _TYPES.get(type(one), "category") for one in columns}
 
-    def typed(self, names: Iterable[str], limit: int | None = None) -> Columns:
-        """Return columns in their inferred types."""
-        names = list(names)
-        if not names:
-            return {}
-        # A glance at the first rows should not cost a pass over all of them.
-        with self.open_typed(is_verified=not limit) as table:
-            return table.columns(names, limit)
+    def head(self, limit: int) -> Columns:
+        """Return the first rows, in their inferred types."""
+        # A glance at them should not cost a pass over all the others.
+        with self.open_typed(is_verified=False) as table:
+            return table.columns(self.profiles, limit)
 
     def suited(self, types: Mapping[str, ColumnType]) -> Columns:
         """Return columns to be read as these types: typed if that loses nothing, or else raw."""
-        found = self.typed(name for name, kind in types.items() if self.suits(name, kind))
-        if rest := [name for name in types if name not in found]:
-            with self.open_spelt(rest) as raw:
-                found |= raw.columns(rest)
-        return {name: found[name] for name in types}
+        is_typed = self.suits(types)
+        with self.open_for(is_typed) as table:
+            return table.read(is_typed)
 
-    def suits(self, name: str, kind: ColumnType) -> bool:
-        """Whether a typed column has all that reading it as this type needs."""
-        own = self.profiles[name]
-        return not own.strays and (own.type == kind or {own.type, kind} <= {"category", "text"})
+    def suits(self, types: Mapping[str, ColumnType]) -> dict[str, bool]:
+        """Return whether each typed column has all that reading it as its given type needs."""
+
+        def is_enough(own: ColumnProfile, kind: ColumnType) -> bool:
+            return not own.strays and (own.type == kind or {own.type, kind} <= {"category", "text"})
+
+        return {name: is_enough(self.profiles[name], kind) for name, kind in types.items()}
+
+    @contextmanager
+    def open_for(self, *readings: Mapping[str, bool]) -> Iterator[OpenTable]:
+        """The table, ready for these arguments of `read`. The upload is parsed only if need be."""
+        rest = [name for is_typed in readings for name in is_typed if not is_typed[name]]
+        with (
+            self.open_typed() as typed,
+            self._open_spelt(rest) if rest else nullcontext(typed) as spelt,
+        ):
+            yield OpenTable(typed, spelt)
 
     @contextmanager
     def open_typed(self, *, is_verified: bool = True) -> Iterator[RawTable]:
@@ -84,7 +109,7 @@ class StoredTable:
                     check.result()
 
     @contextmanager
-    def open_spelt(self, names: list[str]) -> Iterator[RawTable]:
+    def _open_spelt(self, names: list[str]) -> Iterator[RawTable]:
         """The table as the upload spelt it, for reading these columns as another type."""
         # The limits were met at the upload, and may have been lowered since.
         unlimited = self._settings.model_copy(update={"max_columns": 2**62})

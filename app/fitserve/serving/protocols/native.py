@@ -13,9 +13,9 @@ from fitserve.errors import InvalidRequest, InvalidTable, quote_all
 from fitserve.schemas.base import validate
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.predictions import PredictOptions
+from fitserve.scoring.answers import Answer
 from fitserve.scoring.reader import Rows
 from fitserve.scoring.spelling import spell
-from fitserve.serving.answers import Answer
 from fitserve.serving.layouts import as_document, as_table
 from fitserve.serving.protocols.bodies import parse_with_numbers, read_table
 from fitserve.serving.protocols.calls import DEFAULTS, JSON, THREAD, Call, Reply, dump_json
