@@ -154,6 +154,19 @@ def test_a_result_is_a_dataset_like_any_other(server, churn):
     assert server.post("/models", order, wait=120)["status"] == "succeeded"
 
 
+def test_keep_all_renames_the_columns_that_the_answer_has_too(server, spend):
+    table = TABLE.select(*FEATURES, prediction=pl.lit("old"), input_prediction=7, low=1)
+
+    job = succeeded(run_batch(spend, table, keep_all=True))
+
+    result = download(server, job["result"])
+    kept = [*FEATURES, "input_input_prediction", "input_prediction", "low"]
+    assert result.columns == [*kept, "prediction"]
+    assert result[kept].rows() == table.rows()
+    assert result["prediction"].to_list() == approx(spend.predict(table)["predictions"])
+    assert "kept as 'input_input_prediction'" in job["warnings"][0]
+
+
 def test_a_batch_reads_values_by_the_versions_types_and_names_a_bad_one(server):
     table = pl.DataFrame(
         {"zip": ["007", "020", "A1"] * 20, "x": range(60), "y": [1.5, 5.5, 9.5] * 20}

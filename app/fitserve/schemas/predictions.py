@@ -46,6 +46,8 @@ class BatchRequest(ScoreOptions):
     """The id of the dataset to score."""
     keep: Texts = []
     """The dataset's columns to put before the predictions, such as its identifier."""
+    keep_all: bool = False
+    """In place of `keep`: all of them. One named like a column of the answer gains `input_`."""
 
 
 class Candidate(Answer):

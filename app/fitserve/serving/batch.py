@@ -32,8 +32,8 @@ _COST_AT_ONCE = 3e10
 
 def check_batch(
     artifact: Artifact, table: StoredTable, request: BatchRequest, settings: Settings
-) -> list[str]:
-    """Refuse what can be known to fail, and return the names of the answer's columns."""
+) -> tuple[dict[str, str], list[str]]:
+    """Refuse what can be known to fail. Return each kept column's new name, and the answer's."""
     table.match(artifact.reader.columns)
     for name in request.keep:
         if name not in table.profiles:
@@ -43,10 +43,22 @@ def check_batch(
     names = as_table(Answer(artifact, rows, request.model_copy(update={"strict": False}))).columns
     if taken := [name for name in request.keep if name in names]:
         raise InvalidRequest(f"`keep` names {quote_all(taken)}, and so does the answer.")
-    if len(names) + len(request.keep) > settings.max_columns:
+    keep = _name_kept(list(table.profiles) if request.keep_all else request.keep, names)
+    if len(names) + len(keep) > settings.max_columns:
         raise TooLarge(
             f"The result would have over {settings.max_columns:,} columns. Set a small `top_k`."
         )
+    return keep, names
+
+
+def _name_kept(kept: list[str], answered: list[str]) -> dict[str, str]:
+    """The answer's names never change, so a kept column that has one of them gives way."""
+    names, taken = {name: name for name in kept}, {*kept, *answered}
+    for name in answered:
+        if name in names:
+            while names[name] in taken:
+                names[name] = f"input_{names[name]}"
+            taken.add(names[name])
     return names
 
 
@@ -62,8 +74,7 @@ def predict_dataset(
     store = Store(settings)
     artifact = load_artifact(store.get(artifact_blob))
     table = StoredTable(facts, store, settings.model_copy(update={"data_dir": target.parent}))
-    width = len(check_batch(artifact, table, request, settings))
-    keep = list(dict.fromkeys(request.keep))
+    keep, answered = check_batch(artifact, table, request, settings)
     # A kept column is for finding the row again, so it must not have lost any value.
     is_intact = {
         name: not (table.profiles[name].strays or table.profiles[name].respelt) for name in keep
@@ -71,7 +82,7 @@ def predict_dataset(
     names, types = table.match(artifact.reader.columns)
     is_suited = table.suits(types)
 
-    size = _CELLS_AT_ONCE // (len(artifact.reader.columns) + len(keep) + width)
+    size = _CELLS_AT_ONCE // (len(artifact.reader.columns) + len(keep) + len(answered))
     size = min(size, int(_COST_AT_ONCE / row_cost(artifact, request)))
     size = max(1, min(size, most_explained(artifact)) if request.explain else size)
     starts = range(0, facts.rows, size)
@@ -83,7 +94,8 @@ def predict_dataset(
             with counting_from(start):
                 inputs = {name: found[own] for name, own in names.items()}
                 answer = Answer(artifact, read_rows(inputs, artifact.reader.columns), lenient)
-            kept = [one.alias(name) for name, one in source.read(is_intact, size, start).items()]
+            own = source.read(is_intact, size, start)
+            kept = [column.alias(keep[name]) for name, column in own.items()]
             pl.DataFrame([*kept, *as_table(answer, as_codes=True)]).write_ipc(
                 target.with_name(f"part-{start}")
             )
@@ -106,16 +118,26 @@ def predict_dataset(
     parts.sink_parquet(target, compression="lz4", statistics=False)
     report(0.9)
     digest = digest_of(target)
+    known = {new: table.profiles[name] for name, new in keep.items() if is_intact[name]}
     result = TableFacts(
         id=digest[:24],
         rows=facts.rows,
-        columns=_profile(target, {name: table.profiles[name] for name in keep if is_intact[name]}),
-        warnings=[*map(str, surprises.values()), *notes],
+        columns=_profile(target, known),
+        warnings=[*_warn_of_renaming(keep), *map(str, surprises.values()), *notes],
         options=ReadOptions(),
         source_blob=digest,
         table_blob=digest,
     )
     return Upload(result, {digest: target})
+
+
+def _warn_of_renaming(keep: dict[str, str]) -> list[str]:
+    if not (renamed := {name: new for name, new in keep.items() if new != name}):
+        return []
+    return [
+        f"The table and the answer both have {quote_all(renamed)}. The table's values are kept "
+        f"as {quote_all(renamed.values())}."
+    ]
 
 
 def _merge(surprises: dict[str, Surprise], found: list[Surprise], start: int) -> None:
@@ -130,7 +152,7 @@ def _profile(path: Path, known: dict[str, ColumnProfile]) -> list[ColumnProfile]
     scan, profiles = pl.scan_parquet(path, glob=False), []
     for place, name in enumerate(scan.collect_schema()):
         if name in known:
-            profiles.append(known[name])
+            profiles.append(known[name].model_copy(update={"name": name}))
             continue
         series = scan.select(pl.nth(place)).collect().to_series().alias("")
         profiles.append(profile_column(name, series, Typed(series), has_types=True))

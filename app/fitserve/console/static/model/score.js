@@ -21,10 +21,10 @@ export async function scoreTab({ version, reference, signal }) {
   const [explain, explainBox] = box("Add each feature's contribution", false);
 
   async function score(dataset, file, place) {
-    const own = dataset.columns.map((column) => column.name);
+    const keepsAll = keep.checked;
     const started = await post(`predict/${reference}/batch`, {
       dataset: dataset.id,
-      keep: keep.checked ? own : [],
+      keep_all: keepsAll,
       interval: interval.checked ? 0.9 : null,
       explain: explain.checked,
       top_k: version.classes?.length > MOST_CLASSES ? 3 : null,
@@ -35,7 +35,7 @@ export async function scoreTab({ version, reference, signal }) {
     if (job.status !== "succeeded") throw new Error(job.error ?? "The job was cancelled.");
     const result = await get(`datasets/${job.result}`, {}, signal);
     const names = result.columns.map((column) => column.name);
-    const kept = keep.checked ? names.splice(0, own.length) : [];
+    const kept = keepsAll ? names.splice(0, dataset.columns.length) : [];
     const stem = file.name.replace(/(\.\w+)?(\.gz)?$/, "");
     const save = (format) => () => download(`datasets/${result.id}/download`, { format }, `${stem}-scored.${format}`);
     return [
