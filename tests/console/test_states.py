@@ -4,9 +4,11 @@ import json
 import subprocess
 
 import httpx
+import polars as pl
 import pytest
 from playwright.sync_api import expect
 
+from fitserve.schemas.algorithms import CHOICES
 from tests.support.browser import choose_file, follow, open_page, press, sign_in
 from tests.support.data import FEATURES, customers
 from tests.support.server import KEY, as_bytes
@@ -73,6 +75,36 @@ def test_an_unclear_file_raises_a_question(page):
     press(page, "Read it again")
 
     expect(page.get_by_role("cell", name="Málaga", exact=True)).to_be_visible()
+
+
+def test_a_scored_file_is_scored_again_and_loses_no_column(page, spend):
+    table = customers(20).select(*FEATURES, prediction=pl.int_range(20))
+    sign_in(page, path=f"models/{spend.name}")
+    follow(page, "Score a file")
+    expect(page.get_by_text("A table to predict for")).to_be_visible()
+
+    choose_file(page, "scored.csv", as_bytes(table))
+    with page.expect_download() as saved:
+        press(page, "Download CSV")
+
+    expect(page.locator("main")).to_contain_text("kept as 'input_prediction'")
+    scored = pl.read_csv(saved.value.path())
+    assert scored.columns == [*FEATURES, "input_prediction", "prediction"]
+    assert scored["input_prediction"].to_list() == list(range(20))
+    assert scored["prediction"].to_list() == pytest.approx(spend.predict(table)["predictions"])
+
+
+def test_the_form_offers_every_algorithm(page):
+    sign_in(page, path="datasets")
+    choose_file(page, "table.csv", as_bytes(customers(100)))
+
+    options = page.get_by_label("Algorithm").locator("option")
+
+    expect(options).to_have_text([one.title for one in CHOICES.values()])
+    page.get_by_label("What should it predict?").select_option("spend")
+    offered = options.evaluate_all("(all) => all.filter((one) => !one.hidden).map((o) => o.value)")
+    assert set(CHOICES) - set(offered) >= {"logistic", "ordinal"}
+    assert set(offered) >= {"auto", "linear", "glm", "boosting"}
 
 
 def test_a_refusal_and_a_failed_job_say_why_and_keep_the_form(page, name):

@@ -21,5 +21,9 @@ def serve_console(app: FastAPI) -> None:
     async def index(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)
 
+    async def algorithms(_: Request) -> Response:
+        return Response(console.write_algorithms(), 200, console.HEADERS, "text/javascript")
+
     app.add_route("/", index, include_in_schema=False)
+    app.add_route(f"{CONSOLE_FILES}/algorithms.js", algorithms, include_in_schema=False)
     app.mount(CONSOLE_FILES, files)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from fitserve.cli.jobs import wait_and_show
 from fitserve.cli.options import (
     AsJson,
@@ -20,7 +22,7 @@ from fitserve.cli.options import (
     parse_pairs,
     reads_a_file,
 )
-from fitserve.cli.output import say, show_json
+from fitserve.cli.output import say, show_json, show_table
 from fitserve.cli.progress import following
 from fitserve.cli.session import connected, open_table
 
@@ -60,6 +62,16 @@ NoWait = Annotated[bool, option("Print the job's id, and leave it running.", "--
 Key = Annotated[Text, option("A repeat with this key gets the first job.", value="KEY")]
 
 
+def _list_algorithms(is_asked: bool) -> None:
+    """They are not in the help, which would be twice as slow with the schemas loaded."""
+    if is_asked:
+        from fitserve.schemas.algorithms import CHOICES
+
+        rows = [(name, one.title, list(one.params.model_fields)) for name, one in CHOICES.items()]
+        show_table(["algorithm", "is", "params"], rows)
+        raise typer.Exit
+
+
 @reads_a_file
 def train(
     file: TableFile,
@@ -71,13 +83,17 @@ def train(
     ],
     algorithm: Annotated[
         Text,
-        option(
-            "linear, logistic, glm, ordinal, svm, kernel_ridge, tree, forest, boosting, "
-            "neural_net, or by default auto, a search.",
-            "--algorithm",
-            "-a",
-        ),
+        option("Such as linear, glm or boosting. By default auto, a search.", "--algorithm", "-a"),
     ] = None,
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--algorithms",
+            help="List them all, and exit.",
+            callback=_list_algorithms,
+            is_eager=True,
+        ),
+    ] = False,
     params: Annotated[
         Texts,
         option(

@@ -1,6 +1,9 @@
 """The web console: plain files in `static`, which use the same API as any other client."""
 
+import json
 from pathlib import Path
+
+from fitserve.schemas.algorithms import CHOICES
 
 FILES = Path(__file__).with_name("static")
 _POLICY = {
@@ -24,3 +27,9 @@ HEADERS = {
     # A browser asks each time whether a file has changed, so an upgrade never mixes releases.
     "Cache-Control": "no-cache",
 }
+
+
+def write_algorithms() -> str:
+    """Return `algorithms.js`, the one module that is no file: the table of algorithms."""
+    table = {name: {"title": one.title, "task": one.params().task} for name, one in CHOICES.items()}
+    return f"export const ALGORITHMS = {json.dumps(table)};\n"

@@ -1,5 +1,6 @@
 // Numbers, times and names, in words for people.
 
+import { ALGORITHMS } from "./algorithms.js";
 import { h } from "./dom.js";
 
 const NONE = "–";
@@ -65,20 +66,7 @@ export const metricsIn = (figures) =>
 /** A Gaussian's deviance only repeats its squared error. */
 export const hasOwnDeviance = ({ deviance, mse }) => deviance != null && Math.abs(deviance - mse) > 1e-9 * mse;
 
-export const ALGORITHMS = {
-  auto: "Automatic search",
-  linear: "Linear regression",
-  logistic: "Logistic regression",
-  glm: "GLM",
-  ordinal: "Ordinal regression",
-  svm: "Support vector machine",
-  kernel_ridge: "Kernel ridge",
-  tree: "Decision tree",
-  forest: "Random forest",
-  boosting: "Gradient boosting",
-  neural_net: "Neural network",
-};
-export const algorithmName = (algorithm) => ALGORITHMS[algorithm] ?? algorithm;
+export const algorithmName = (algorithm) => ALGORITHMS[algorithm]?.title ?? algorithm;
 
 export const settings = (params) =>
   Object.entries(params)

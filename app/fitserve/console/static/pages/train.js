@@ -1,12 +1,11 @@
 // The form that asks for a version. It shows only the fields that would have an effect.
 
+import { ALGORITHMS } from "../algorithms.js";
 import { post, session } from "../api.js";
 import { h } from "../dom.js";
-import { ALGORITHMS } from "../format.js";
 import { go } from "../navigation.js";
 import { field, form, select } from "../widgets.js";
 
-const TASK_OF = { linear: "regression", glm: "regression", logistic: "classification", ordinal: "classification" };
 const FAMILIES = [
   ["gaussian", "Gaussian: any number"],
   ["poisson", "Poisson: counts"],
@@ -73,7 +72,7 @@ export function trainForm(dataset, choices) {
     show("task", isNumber && column.is_whole && column.distinct >= 3 && column.distinct <= 20);
     // A column of two numbers may be either, so every algorithm stays on offer.
     const task = value("task") ?? (!column || (isNumber && column.distinct <= 2) ? null : isNumber ? "regression" : "classification");
-    for (const option of controls.algorithm.options) option.hidden = option.disabled = Boolean(task) && (TASK_OF[option.value] ?? task) !== task;
+    for (const option of controls.algorithm.options) option.hidden = option.disabled = Boolean(task) && (ALGORITHMS[option.value].task ?? task) !== task;
     if (controls.algorithm.selectedOptions[0].disabled) controls.algorithm.value = "auto";
     const algorithm = value("algorithm");
     show("time", algorithm === "auto");
@@ -108,7 +107,7 @@ export function trainForm(dataset, choices) {
     go(`jobs/${job.id}`);
   }
 
-  controls.algorithm.append(...Object.entries(ALGORITHMS).map(([name, label]) => new Option(label, name)));
+  controls.algorithm.append(...Object.entries(ALGORITHMS).map(([name, { title }]) => new Option(title, name)));
   for (const [name, chosen] of choices.fields) controls[name].value = chosen;
   const rest = ["exposure", "weight", "group", "later", "params"];
   const element = form("Train", train,
