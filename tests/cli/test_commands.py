@@ -11,7 +11,8 @@ import pytest
 from typer.main import get_command
 
 from fitserve.cli.main import app
-from fitserve.cli.options import parse_condition
+from fitserve.cli.options import parse_condition, parse_list
+from fitserve.schemas.algorithms import CHOICES
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.predictions import PredictOptions
 from fitserve.schemas.training import TrainRequest, Validation
@@ -34,6 +35,12 @@ def test_every_field_has_a_flag():
     }
     assert ReadOptions.model_fields.keys() <= train & predict
     assert PredictOptions.model_fields.keys() - predict == {"ids", "columns"}
+
+
+def test_every_algorithm_is_listed(fitserve):
+    lines = fitserve("train --algorithms").stdout.splitlines()
+
+    assert [line.split()[0] for line in lines[1:]] == list(CHOICES)
 
 
 def test_the_flags_of_train_become_its_request(fitserve, name):
@@ -87,6 +94,10 @@ def test_the_flags_of_train_become_its_request(fitserve, name):
 )
 def test_a_condition_is_read(text, parts):
     assert tuple(parse_condition(text).values()) == parts
+
+
+def test_a_list_of_names_may_have_several_lines():
+    assert parse_list(["a\nb, c\r\n", '"d,\ne"']) == ["a", "b", "c", "d,\ne"]
 
 
 def test_a_model_from_training_to_deletion(fitserve, name):

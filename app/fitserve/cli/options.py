@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from io import StringIO
 from typing import Annotated, Any
 
 import typer
@@ -80,8 +81,9 @@ def given(**fields: Any) -> dict[str, Any]:
 
 
 def parse_list(texts: list[str] | None) -> list[str] | None:
-    """Each text is a line of CSV, so that a name may hold a comma."""
-    return texts and [name for row in csv.reader(texts, skipinitialspace=True) for name in row]
+    """Each text is CSV, of one line or more, so that a name may hold a comma."""
+    readers = (csv.reader(StringIO(text, ""), skipinitialspace=True) for text in texts or ())
+    return texts and [name for reader in readers for row in reader for name in row]
 
 
 def parse_pairs(
