@@ -124,6 +124,18 @@ def test_stray_words_among_numbers_are_reported_with_their_rows(server):
     assert gap == word
 
 
+@pytest.mark.parametrize("other", ["10.13.10", "9.4.1"])
+def test_versions_that_pass_for_dates_are_not_trained_on_as_dates(server, other):
+    releases = [f"10.{minor}.{patch}" for minor in (11, 12) for patch in range(10, 20)]
+    table = customers(101).select("spend", release=pl.Series([*releases * 5, other]))
+    fields = {"target": "spend", "algorithm": "tree"}
+
+    assert f"'{other}' in row 101" in server.upload(table)["warnings"][0]
+    assert f"'{other}' in row 101" in refusal(server.submit(table, **fields))
+    version = server.train(table, **fields, types={"release": "category"})
+    assert server.get(f"/predict/{version.name}/example")["rows"][0]["release"] in releases
+
+
 def test_a_version_outlives_its_dataset(server):
     version = server.train(customers(80, seed=77), target="spend", algorithm="linear")
     path = f"/datasets/{version.details['dataset']}"
