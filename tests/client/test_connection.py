@@ -1,8 +1,13 @@
 """Where the key goes, and what is tried again."""
 
+import shutil
 import socket
+import ssl
+import subprocess
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import httpx
 import pytest
@@ -12,6 +17,7 @@ from fitserve.client import Unreachable
 from fitserve.errors import InvalidRequest, NotFound, RateLimited, Unauthorized
 from fitserve.settings import Settings
 from tests.support.data import FEATURES, customers
+from tests.support.postgres import require
 from tests.support.server import KEY, UNVALIDATED
 
 
@@ -88,6 +94,51 @@ def test_a_bad_key_or_url_is_refused_unshown(closed_url, url, key):
         Client(url.format(closed_url), key)
 
     assert "sec" not in str(caught.value)
+
+
+@pytest.fixture
+def tls_url(folder):
+    """A server that lists nothing, under a certificate that signs itself: `own.crt`."""
+
+    class Empty(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"items": [], "next": null}')
+
+    options = "req -x509 -newkey rsa:2048 -nodes -keyout own.key -out own.crt -subj /CN=own"
+    options += " -addext subjectAltName=IP:127.0.0.1"
+    openssl = require(shutil.which("openssl"), "OpenSSL")
+    subprocess.run([openssl, *options.split()], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("own.crt", "own.key")
+    with HTTPServer(("127.0.0.1", 0), Empty) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        Thread(target=server.serve_forever).start()
+        yield f"https://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_ssl_cert_file_holds_on_this_machine_too(tls_url, monkeypatch):
+    with Client(tls_url, KEY, retries=0) as client, pytest.raises(Unreachable, match="certificate"):
+        client.jobs()
+
+    monkeypatch.setenv("SSL_CERT_FILE", "own.crt")
+    with Client(tls_url, KEY, retries=0) as client:
+        assert client.jobs() == []
+
+
+@pytest.mark.parametrize("key", ["clé", "line\n", "spaced "])
+def test_an_idempotency_key_that_no_header_can_hold_is_refused(client, wire, name, key):
+    with pytest.raises(InvalidRequest, match="printable ASCII"):
+        client.train(customers(50), name=name, target="churn", idempotency_key=key)
+
+    assert wire.sent_to("/models") == []
+
+
+def test_more_names_than_a_url_holds_are_refused(client, spend):
+    names = [f"column number {n}" for n in range(5000)]
+
+    with pytest.raises(InvalidRequest, match="too long for a URL"):
+        client.predict(spend.name, customers(5).write_csv().encode(), keep=names)
 
 
 def test_a_server_that_is_down_is_named(closed_url):

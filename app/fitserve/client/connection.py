@@ -50,14 +50,16 @@ class Connection:
         address = find_url(url)
         self.url, self._retries = str(address).rstrip("/"), retries
         self._timeout_seconds = timeout_seconds
+        # Loading the certificates takes longer than most commands do.
+        verify = address.scheme == "https" and verify
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {find_key(api_key, address)}"},
             timeout=httpx.Timeout(timeout_seconds, connect=min(10, timeout_seconds)),
             # A proxy would see the key, and its loopback is not ours.
             trust_env=not is_loopback(address),
-            # Loading the certificates takes longer than most commands do.
-            verify=address.scheme == "https" and verify,
+            # Without `trust_env`, httpx would also ignore SSL_CERT_FILE.
+            verify=httpx.create_ssl_context(verify),
         )
 
     def __repr__(self) -> str:
@@ -96,9 +98,12 @@ class Connection:
             for name, value in (query or {}).items()
             if value is not None
         }
-        request = self._http.build_request(
-            method, path, params=params, content=content, headers=headers
-        )
+        try:
+            request = self._http.build_request(
+                method, path, params=params, content=content, headers=headers
+            )
+        except httpx.InvalidURL as error:
+            raise InvalidRequest("The options are too long for a URL. Name fewer.") from error
         is_repeatable |= method == "GET"
         retries = self._retries if retries is None else retries
         attempts = count()

@@ -10,6 +10,7 @@ from uuid import uuid4
 from fitserve.client.connection import Connection, to_path
 from fitserve.client.failures import JobFailed, warn
 from fitserve.client.options import OnJob
+from fitserve.errors import InvalidRequest, quote
 from fitserve.schemas.training import Job, JobStatus
 
 # Well within the time for which proxies let a request wait.
@@ -68,6 +69,10 @@ class Jobs(Connection):
         on_progress: OnJob | None,
         key: str | None = None,
     ) -> Job:
+        if key and not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise InvalidRequest(
+                f"The idempotency key {quote(key)} must be printable ASCII, with no outer spaces."
+            )
         headers = {"Idempotency-Key": key or uuid4().hex}
         job = self._call(Job, "POST", path, body, headers=headers, is_repeatable=True)
         return self.wait(job, on_progress=on_progress) if wait else job
