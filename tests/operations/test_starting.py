@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from fitserve.registry.database import Database
+from fitserve.settings import Settings
 from tests.support.server import Command, Server
 
 pytestmark = pytest.mark.one_backend
@@ -53,6 +55,16 @@ def test_a_start_that_cannot_work_says_why_in_one_line(tmp_path, settings, cause
     (line,) = command.output.splitlines()
     assert cause in line
     assert "secret" not in line
+
+
+def test_the_options_of_a_database_url_prevail_over_the_defaults(postgres):
+    database = Database(Settings(database_url=f"{postgres.url}?connect_timeout=60"))
+
+    with database.reading() as session:
+        used = session.connection().connection.driver_connection.info.get_parameters()
+    database.engine.dispose()
+
+    assert (used["connect_timeout"], used["keepalives_idle"]) == ("60", "5")
 
 
 @pytest.mark.parametrize("module", ["api.app", "cli.greeting", "worker.main"])

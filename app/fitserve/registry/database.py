@@ -27,8 +27,8 @@ from fitserve.settings import Settings
 
 PAGE_SIZE = 100
 # Without the last four, a query to a machine that has vanished would wait for hours.
-POSTGRESQL_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 10_000}
-POSTGRESQL_OPTIONS |= {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
+_POSTGRESQL_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 10_000}
+_POSTGRESQL_OPTIONS |= {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
 IDLE_WRITER_SECONDS = 15
 _OUTAGES = exc.OperationalError, exc.InterfaceError, exc.TimeoutError
 
@@ -47,9 +47,12 @@ class Database:
         elif for_log:
             url = url.set(database=f"{str(url.database).removesuffix('.db')}-predictions.db")
         self.url = url.render_as_string(hide_password=False)
+        # SQLAlchemy would put these before the URL's own options.
+        defaults = {"timeout": 30} if self.is_sqlite else _POSTGRESQL_OPTIONS
+        self.connect_args = {name: defaults[name] for name in defaults if name not in url.query}
         self.engine = create_engine(
             url,
-            connect_args={"timeout": 30} if self.is_sqlite else POSTGRESQL_OPTIONS,
+            connect_args=self.connect_args,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
             json_serializer=lambda value: orjson.dumps(value).decode(),

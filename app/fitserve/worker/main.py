@@ -16,7 +16,7 @@ from fitserve.leftovers import hold_sockets
 from fitserve.logs import configure_logs, log
 from fitserve.processes import on_parent_exit
 from fitserve.registry import queue
-from fitserve.registry.database import IDLE_WRITER_SECONDS, POSTGRESQL_OPTIONS, Database
+from fitserve.registry.database import IDLE_WRITER_SECONDS, Database
 from fitserve.settings import Settings
 from fitserve.storage import Store
 from fitserve.worker.jobs import FITS, JobRunner
@@ -69,7 +69,7 @@ def run_worker(settings: Settings) -> NoReturn:
             "sys_db_idle_transaction_timeout_sec": IDLE_WRITER_SECONDS,
             "db_engine_kwargs": {}
             if database.is_sqlite
-            else {"connect_args": {**POSTGRESQL_OPTIONS}},
+            else {"connect_args": {**database.connect_args}},
             "log_level": "WARNING",
         }
     )
