@@ -62,9 +62,7 @@ class Assessment:
 def read_source(source: Source, columns: list[Column]) -> Array:
     if isinstance(source, list):
         return Reader(columns).from_rows(source).X
-    names, types = source.match(columns)
-    table = source.suited(types)
-    return read_matrix({name: table[own] for name, own in names.items()}, columns)
+    return read_matrix(source.read_as(columns), columns)
 
 
 def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:

@@ -61,6 +61,12 @@ class StoredTable:
         names = dict(zip(wanted, match_names(wanted, self.profiles, "The dataset"), strict=True))
         return names, {names[one.name]: _TYPES.get(type(one), "category") for one in columns}
 
+    def read_as(self, columns: Sequence[Column]) -> Columns:
+        """Return what a version needs to read these columns, under its names for them."""
+        names, types = self.match(columns)
+        found = self.suited(types)
+        return {name: found[own] for name, own in names.items()}
+
     def head(self, limit: int) -> Columns:
         """Return the first rows, in their inferred types."""
         # A glance at them should not cost a pass over all the others.

@@ -75,9 +75,7 @@ def _read_as_rival(
     """Return the rows as the rival reads them, and which of them it was not fitted on."""
     artifact, evidence = rival.artifact, rival.evidence
     columns = [*artifact.reader.columns, artifact.targets[0].column]
-    names, types = table.match(columns)
-    found = table.suited(types)
-    matrix = read_matrix({name: found[own] for name, own in names.items()}, columns, rows.numbers)
+    matrix = read_matrix(table.read_as(columns), columns, rows.numbers)
     X = np.ascontiguousarray(matrix[:, :-1])
     is_new = evidence.find_new_rows(X, matrix[:, -1])
     theirs, ours = rival.details["request"].get("validation", {}), request.validation
