@@ -26,6 +26,7 @@ from fitserve.api import (
     predict,
     protocols,
     sessions,
+    training,
     transfer,
     watching,
 )
@@ -96,7 +97,7 @@ def create_app(tally: Tally, limits: RateLimits) -> Gate:
     )
     app.state.service, app.state.predictor = service, predictor
     app.state.gauges = Gauges(service)
-    routers = datasets, jobs, predict, metrics, watching, models, aliases, transfer, keys
+    routers = datasets, training, jobs, predict, metrics, watching, models, aliases, transfer, keys
     for module in (*routers, sessions, protocols, health, ops):
         app.include_router(module.router)
     serve_console(app)

@@ -1,162 +1,38 @@
-"""The routes that start training, and `/jobs`."""
+"""`/jobs`, and the answer of a route that starts one."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from math import inf
 from time import monotonic
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import orjson
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
-from fitserve.api.bodies import check_one_source, is_form, json_body, save_form, scratch_file
-from fitserve.api.openapi import FILE, gives, takes
+from fitserve.api.openapi import gives
 from fitserve.api.parameters import (
     Cursor,
-    IdempotencyKey,
     JobId,
-    ModelName,
     TheCaller,
     TheService,
     Wait,
 )
 from fitserve.api.problems import problem
-from fitserve.errors import ERRORS, Conflict, FitserveError, InvalidRequest
+from fitserve.errors import ERRORS, Conflict, FitserveError
 from fitserve.registry import jobs
 from fitserve.registry.database import page
 from fitserve.registry.records import JobRecord
-from fitserve.schemas.base import LONGEST_TEXT, NAME_PATTERN, Name, Page, validate
-from fitserve.schemas.datasets import UploadOptions
+from fitserve.schemas.base import Name, Page
 from fitserve.schemas.keys import Caller
-from fitserve.schemas.training import Job, JobStatus, RetrainRequest, TrainRequest
-from fitserve.serving import example
+from fitserve.schemas.training import Job, JobStatus
 from fitserve.serving.service import Service
-from fitserve.tables.uploads import Upload, prepare_upload
 
 router = APIRouter(tags=["training"])
 
-Order = TypeVar("Order", TrainRequest, RetrainRequest)
 ACCEPTED: dict[int | str, dict[str, Any]] = {
     201: {"model": Job, "description": "The job succeeded within `wait`."}
 }
-_EXAMPLE = {
-    "name": example.MODEL,
-    "target": "species",
-    "dataset": example.DATASET,
-    "algorithm": "forest",
-}
-_FORM = {
-    "type": "object",
-    "description": "`file`, and the fields of the JSON body: lists repeated, objects as JSON text.",
-    "required": ["file", "name", "target"],
-    "properties": {
-        "file": FILE,
-        "name": {"type": "string", "pattern": NAME_PATTERN},
-        "target": {"type": "string", "maxLength": LONGEST_TEXT},
-    },
-}
-
-
-@router.post(
-    "/models",
-    status_code=202,
-    summary="Train a new version of a model",
-    response_model=Job,
-    responses=ACCEPTED,
-    openapi_extra=takes(TrainRequest, _EXAMPLE, {"multipart/form-data": {"schema": _FORM}}),
-)
-async def train(
-    request: Request,
-    service: TheService,
-    caller: TheCaller,
-    wait: Wait = 0,
-    idempotency_key: IdempotencyKey = None,
-) -> Response:
-    """Starts a job on a dataset, on inline rows, or on a file sent as a form.
-
-    A file takes the query options of `POST /datasets`. If the job fails within `wait`, the
-    answer is a problem that carries `job`.
-    """
-
-    def submit(order: TrainRequest, upload: Upload | None) -> Job:
-        return service.submit(order, upload, caller, idempotency_key)
-
-    return await answer_with_job(
-        request, service, await _accept(request, TrainRequest, submit), wait
-    )
-
-
-@router.post(
-    "/models/{name}/retrain",
-    status_code=202,
-    summary="Repeat a version's request on other rows",
-    response_model=Job,
-    responses=ACCEPTED,
-    openapi_extra=takes(
-        RetrainRequest,
-        {"dataset": example.DATASET, "promote": "if_better"},
-        {
-            "multipart/form-data": {
-                "schema": _FORM | {"required": ["file"], "properties": {"file": FILE}}
-            }
-        },
-    ),
-)
-async def retrain(
-    request: Request,
-    service: TheService,
-    caller: TheCaller,
-    name: ModelName,
-    wait: Wait = 0,
-    idempotency_key: IdempotencyKey = None,
-) -> Response:
-    """The new version has the same features, in their order and types, and the same classes.
-
-    It takes rows and answers as `POST /models` does.
-    """
-
-    def submit(order: RetrainRequest, upload: Upload | None) -> Job:
-        return service.resubmit(name, order, upload, caller, idempotency_key)
-
-    return await answer_with_job(
-        request, service, await _accept(request, RetrainRequest, submit), wait
-    )
-
-
-async def _accept(
-    request: Request, schema: type[Order], submit: Callable[[Order, Upload | None], Job]
-) -> Job:
-    """Read an order and any rows that come with it, and submit them in a thread."""
-    settings = request.app.state.service.settings
-    async with scratch_file(settings) as path:
-        reading: dict[str, Any] = {k: v for k, v in request.query_params.items() if k != "wait"}
-        if is_form(request):
-            fields, named = await save_form(request, path)
-            reading = (
-                named
-                | reading
-                | {name: fields.pop(name) for name in UploadOptions.model_fields if name in fields}
-            )
-            order = validate(schema, fields)
-        else:
-            order = await json_body(schema)(request)
-        if isinstance(order, TrainRequest):
-            request.scope["caller"].require_model(order.name)
-        options = validate(UploadOptions, reading)
-        check_one_source(order, has_file=path.exists())
-        if order.dataset and reading:
-            raise InvalidRequest(
-                f"`{next(iter(reading))}` only has an effect where a file is uploaded."
-            )
-
-        def prepare() -> Job:
-            if order.rows:
-                path.write_bytes(_dump_rows(order.rows))
-            return submit(order, prepare_upload(path, options, settings) if path.exists() else None)
-
-        return await run_in_threadpool(prepare)
 
 
 async def answer_with_job(request: Request, service: Service, job: Job, wait: float) -> Response:
@@ -225,13 +101,6 @@ def cancel_job(service: TheService, caller: TheCaller, id: JobId) -> Job:
     """A queued job never starts, and a running fit is stopped. One that has ended gives a 409."""
     with service.database.writing() as session:
         return Job.model_validate(jobs.cancel_job(session, id, caller))
-
-
-def _dump_rows(rows: list[dict[str, Any]]) -> bytes:
-    try:
-        return orjson.dumps(rows)
-    except orjson.JSONEncodeError as error:
-        raise InvalidRequest("`rows` must hold plain values, not nested ones.") from error
 
 
 async def _wait_for(service: Service, job_id: str, seconds: float, request: Request) -> Job:
