@@ -60,7 +60,8 @@ class Store:
                 ) from error
         else:
             is_url = location.startswith("file://")
-            folder = Path(unquote(location.removeprefix("file://")) if is_url else location)
+            path = location.replace("file://localhost/", "/", 1).removeprefix("file://")
+            folder = Path(unquote(path) if is_url else location)
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._objects = LocalStore(folder.absolute())
 

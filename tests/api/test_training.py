@@ -61,6 +61,21 @@ def test_inline_rows_train_under_curls_default_content_type(server):
     assert "1 rows with no value for 'y'" in job["warnings"][0]
 
 
+def test_row_numbers_are_left_out_of_a_sample_of_their_table_too(server):
+    table = customers(1200).select("age", "spend", cents=(100 * pl.col("income")).cast(int))
+    table = table.with_row_index("Order").with_columns(PID=pl.col("Order") * 977 + 526_000_000)
+
+    details = server.train(table.sample(600, seed=0), target="spend", algorithm="linear").details
+
+    assert [feature["name"] for feature in details["features"]] == ["age", "cents"]
+
+
+def test_a_glm_of_rates_with_no_family_says_that_it_is_gaussian(server):
+    fields = {"target": "claims", "exposure": "years", "features": FEATURES}
+
+    assert "Gaussian" in server.train(TABLE, algorithm="glm", **fields).warnings
+
+
 def test_identifiers_and_constants_are_left_out_and_listed(server):
     table = TABLE.select("customer_id", *FEATURES, "spend").with_row_index("line")
     table = table.with_columns(

@@ -16,6 +16,7 @@ from fitserve.schemas.algorithms import CHOICES
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.predictions import PredictOptions
 from fitserve.schemas.training import TrainRequest, Validation
+from fitserve.scoring.archive import load_artifact
 from tests.support.data import FEATURES, customers, public
 
 ROWS = customers(300, seed=5)
@@ -114,7 +115,10 @@ def test_a_model_from_training_to_deletion(fitserve, name):
     assert "10% to 2" in fitserve(f"traffic {name} --split 1=0.9,2=0.1").stdout
     assert fitserve.json(f"promote {name} 2 --threshold 0.3")["threshold"] == 0.3
     assert fitserve.json(f"traffic {name}") == {"split": {}, "shadow": []}
-    assert "is now version 1" in fitserve(f"rollback {name}").stdout
+    exported = fitserve(f"export {name} -o -").stdout_bytes
+    assert load_artifact(exported).threshold == 0.3
+    assert re.search(r"threshold as live +0\.3", fitserve(f"models {name}@live").stdout)
+    assert "version 1, at its own threshold of 0.5" in fitserve(f"rollback {name}").stdout
     assert "rollback" in fitserve(f"history {name}").stdout
 
     fitserve(f"predict {name} later.parquet --id-column customer_id")

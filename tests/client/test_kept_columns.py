@@ -28,6 +28,28 @@ def test_kept_columns_stay_with_their_rows_as_they_are_spelt(server, churn, pack
     assert response.headers["fitserve-threshold"] == "0.5"
 
 
+def test_a_scored_file_can_be_scored_again_with_all_its_columns(server, churn):
+    response = ask(server, churn.name, MESSY.replace("code", "prediction"), keep_all=True)
+
+    table = pl.read_csv(response.content, infer_schema=False)
+    assert table["input_prediction"][0] == "007"
+    assert set(table["prediction"]) <= {"No", "Yes"}
+    assert "kept as 'input_prediction'" in response.headers["fitserve-warnings"]
+
+
+@pytest.mark.parametrize("kept", [{"keep": "code"}, {"keep_all": True}])
+def test_a_shadow_scores_a_file_whose_columns_are_kept(server, name, kept):
+    fields = {"target": "spend", "algorithm": "linear", "features": FEATURES}
+    for rows in 100, 120:
+        server.train(customers(rows), name=name, validation=UNVALIDATED, **fields)
+    server.put(f"/models/{name}/traffic", {"shadow": [2]})
+
+    ask(server, name, MESSY, id_column="code", **kept).raise_for_status()
+
+    key = "fitserve_shadow_rows_total", name, "2", "scored"
+    assert server.figures_with(*key)[key] == 2
+
+
 def test_ids_come_from_a_column_of_any_type(server):
     version = server.train(
         customers(100),
@@ -52,7 +74,7 @@ def test_ids_come_from_a_column_of_any_type(server):
         (MESSY, {"id_column": "age"}, "Row 2 of `ids` is"),
         (MESSY, {"id_column": "code", "ids": "1,2"}, "not both"),
         (MESSY, {"keep": "code", "accept": "application/json"}, "need an answer in CSV or Arrow"),
-        (MESSY.replace("code", "prediction"), {"keep_all": True}, "and so does the answer"),
+        (MESSY.replace("code", "prediction"), {"keep": "prediction"}, "and so does the answer"),
         ("income,age,region\n", {}, "no rows"),
     ],
 )

@@ -148,6 +148,14 @@ def test_the_file_describes_its_inputs_and_what_differs(churn):
     assert loose == approx(unseen)
 
 
+def test_a_level_may_have_the_space_that_files_pad_it_with(churn):
+    rows = pl.DataFrame({"income": 5e4, "age": 40, "region": [" south", "south "]})
+
+    assert export(churn).run(rows)["probabilities"] == approx(
+        np.array(churn.predict(rows)["probabilities"])
+    )
+
+
 def test_columns_keep_names_that_the_graph_would_use(server):
     names = {"income": "predictions", "age": "_0", "region": "probabilities", "years": "größe / m"}
     table = customers().rename(names)

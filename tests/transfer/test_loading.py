@@ -1,11 +1,13 @@
 """`fitserve.scoring.load` answers as the server does."""
 
+import json
 import subprocess
 import sys
 
 import numpy as np
 import polars as pl
 import pytest
+from pytest import approx
 
 from fitserve.errors import InvalidModelFile, InvalidRequest, InvalidRows
 from fitserve.scoring import load
@@ -48,7 +50,11 @@ def test_intervals_and_explanations_are_the_servers(versions, files, frame):
         answer = load(files[name]).predict(rows, **options)
 
         assert np.array(answer.intervals).tolist() == served.get("intervals")
-        assert (answer.sets, answer.explanations) == (served.get("sets"), served["explanations"])
+        assert answer.sets == served.get("sets")
+        # The last bits of a matrix product depend on how its rows fall among the threads.
+        assert answer.explanations == json.loads(
+            json.dumps(served["explanations"]), parse_float=lambda text: approx(float(text), 1e-10)
+        )
 
 
 def test_options_are_checked_but_rows_are_not_limited(files, frame, monkeypatch):

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 from fitserve.api.bodies import check_one_source, json_body
 from fitserve.api.openapi import gives, takes
 from fitserve.api.parameters import ModelName, Reference, TheCaller, TheService, shown
-from fitserve.errors import InvalidRequest, NotFound
+from fitserve.errors import NotFound
 from fitserve.evaluation.bare import bare_report
 from fitserve.evaluation.plots.kinds import applicable_plots
 from fitserve.registry.records import AliasRecord
@@ -27,9 +27,10 @@ from fitserve.schemas.reports import (
 from fitserve.schemas.training import Decision, RowSource
 from fitserve.serving import example
 from fitserve.serving.assessment import Source, assess, compare
-from fitserve.serving.plotting import Plots, stored_report
+from fitserve.serving.plotting import Plots
 from fitserve.serving.protocols.calls import parse_json
 from fitserve.serving.service import Service
+from fitserve.serving.subject import stored_report
 from fitserve.serving.versions import parse_reference
 
 router = APIRouter(prefix="/metrics", tags=["metrics"])
@@ -72,30 +73,24 @@ def get_report(
     ] = None,
 ) -> AnyReport:
     """Each row in it was scored by a model that was prepared, tuned and fitted without that row."""
-    report = stored_report(service, model)
+    asked = validate(
+        Decision, {"threshold": threshold, "costs": costs and parse_json(costs.encode())}
+    )
+    name, selector = parse_reference(model)
+    with service.database.reading() as session:
+        alias = session.get(AliasRecord, (name, selector))
+    if asked.is_given or (alias and alias.threshold is not None):
+        subject = service.subject(model)
+        report = subject.report_by(subject.decide(asked))
+    else:
+        # This needs no artifact, which might first have to be loaded.
+        report = stored_report(service.database, name, selector)
     if report is None:
         raise NotFound(
             "This version was not validated, so it has no report. POST labelled rows here, or "
             "train it again with another `validation`."
         )
-    if threshold is None and costs is None:
-        with service.database.reading() as session:
-            alias = session.get(AliasRecord, parse_reference(model))
-        threshold = alias.threshold if alias else None
-    decision = validate(
-        Decision, {"threshold": threshold, "costs": costs and parse_json(costs.encode())}
-    )
-    if not decision.is_given:
-        return report
-    subject = service.subject(f"{report.model}@{report.version}")
-    if len(subject.details.classes or ()) != 2:
-        raise InvalidRequest("`threshold` and `costs` need a version with two classes.")
-    fresh = subject.evidence.held_out[0].report(subject.details.classes, decision, None)
-    kept = ("model", "version", "validation", "importance", "actual_vs_expected", "baseline")
-    fresh.warnings = list(
-        dict.fromkeys(fresh.warnings + [w for w in report.warnings if not w.startswith("`")])
-    )
-    return fresh.model_copy(update={name: getattr(report, name) for name in kept})
+    return report
 
 
 @router.post(
@@ -110,7 +105,8 @@ def report_on_rows(
     body: Annotated[LabelledRows, Depends(json_body(LabelledRows))],
 ) -> AnyReport:
     """It warns if the version was fitted on these rows."""
-    return assess(service.subject(model), _source(service, body, caller), body).report
+    subject = service.subject(model)
+    return assess(subject, _source(service, body, caller), subject.decide(body)).report
 
 
 @router.post(

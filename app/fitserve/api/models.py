@@ -81,7 +81,9 @@ def get_card(
     service: TheService, caller: TheCaller, name: ModelName, version: Selector
 ) -> Response:
     """One page to hand to a reviewer. It loads nothing, runs no script and holds no rows."""
-    card = gather_card(service, get_version(service, name, version), caller)
+    subject = service.subject(f"{name}@{version}")
+    own = get_version(service, name, str(subject.served.version))
+    card = gather_card(service, subject, own, caller)
     headers = {"Content-Security-Policy": POLICY}
     return Response(write_card(card), media_type="text/html", headers=headers)
 

@@ -12,8 +12,9 @@ from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import Coefficient, Entry, FitStatistics, Version
 from fitserve.schemas.reports import AnyReport, ClassFigures, ClassificationReport, LevelBand, Plot
 from fitserve.scoring.columns import Column
-from fitserve.serving.plotting import Plots, stored_report, training_table
+from fitserve.serving.plotting import Plots, training_table
 from fitserve.serving.service import Service
+from fitserve.serving.subject import Subject
 from fitserve.tables.stored import TableFacts
 
 Item = TypeVar("Item")
@@ -115,9 +116,8 @@ class Card:
         return _some(self.version.leaderboard or [], _MOST_CANDIDATES, lambda one: not one.weight)
 
 
-def gather_card(service: Service, version: Version, caller: Caller) -> Card:
-    reference = f"{version.model}@{version.version}"
-    subject, report = service.subject(reference), stored_report(service, reference)
+def gather_card(service: Service, subject: Subject, version: Version, caller: Caller) -> Card:
+    version, report = version.model_copy(update=subject.as_decided), subject.report
     artifact, table = subject.served.artifact, training_table(service, subject, caller)
     with service.database.reading() as session:
         job = session.get(JobRecord, version.job)

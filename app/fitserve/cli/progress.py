@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from math import inf
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import typer
@@ -16,11 +18,14 @@ if TYPE_CHECKING:
     from fitserve.client import Client
     from fitserve.schemas.training import Job
 
+_SECONDS_OF_SILENCE = 10
+
 
 class Bar:
     def __init__(self, progress: "Progress | None") -> None:
         self._progress = progress
         self.job: Job | None = None
+        self._patient_until = monotonic() + _SECONDS_OF_SILENCE
 
     def on_upload(self, sent: int, total: int) -> None:
         if sent < total:
@@ -31,6 +36,9 @@ class Bar:
     def on_job(self, job: "Job") -> None:
         self.job = job
         if job.status == "queued":
+            if not self._progress and monotonic() > self._patient_until:
+                self._patient_until = inf
+                tell(f"Job {job.id} is still waiting for a worker.", label="fitserve")
             return self._show("Waiting for a worker", None)
         note = ""
         if best := job.best:

@@ -24,6 +24,7 @@ from fitserve.cli.session import connected
 from fitserve.errors import InvalidRequest
 
 if TYPE_CHECKING:
+    from fitserve.client import Client
     from fitserve.schemas.models import AliasMove, Traffic
 
 Format = Literal["fitserve", "onnx", "card", "rating-table"]
@@ -68,7 +69,10 @@ def show_models(
             return
         if "@" in model:
             version = client.version(model)
-            show_json(version) if as_json else views.show_version(version)
+            if as_json:
+                show_json(version)
+                return
+            views.show_version(version, client.model(version.model).thresholds)
             return
         versions = client.versions(model)
         if as_json:
@@ -103,15 +107,14 @@ def promote(
     """Make a version live, or point another alias at it."""
     with connected() as client:
         reference = model if version is None else f"{model}@{version}"
-        _show_move(
-            client.promote(reference, alias=alias, threshold=threshold, force=force), as_json
-        )
+        move = client.promote(reference, alias=alias, threshold=threshold, force=force)
+        _show_move(client, move, as_json)
 
 
 def roll_back(name: ModelName, force: Force = False, as_json: AsJson = False) -> None:
     """Undo the last move of live."""
     with connected() as client:
-        _show_move(client.rollback(name, force=force), as_json)
+        _show_move(client, client.rollback(name, force=force), as_json)
 
 
 def show_history(name: ModelName, as_json: AsJson = False) -> None:
@@ -159,9 +162,11 @@ def set_traffic(
     }
     with connected() as client:
         is_set = split or shadow or clear
-        traffic = (
-            client.set_traffic(name, **fields, force=force) if is_set else client.traffic(name)
-        )
+        traffic = before = client.traffic(name)
+        if is_set:
+            traffic = client.set_traffic(name, **fields, force=force)
+        if not clear and (ended := [one for one in before.shadow if one not in traffic.shadow]):
+            tell(f"No longer in shadow: {views.abridge(ended)}. `--shadow` names all that are.")
         if as_json:
             show_json(traffic)
             return
@@ -191,10 +196,10 @@ def export(
     with connected() as client:
         version = client.version(model)
         if output == Path("-"):
-            client.export(version, sys.stdout.buffer, format=format)
+            client.export(model, sys.stdout.buffer, format=format)
             return
         output = output or Path(f"{version.model}-{version.version}{_ENDINGS[format]}")
-        client.export(version, output, format=format)
+        client.export(model, output, format=format)
         tell(f"Wrote {version.model}@{version.version} to {output}.")
 
 
@@ -249,15 +254,19 @@ def delete(
         say(f"Deleted {what}.")
 
 
-def _show_move(move: "AliasMove", as_json: bool) -> None:
+def _show_move(client: "Client", move: "AliasMove", as_json: bool) -> None:
     if as_json:
         show_json(move)
         return
-    threshold = "" if move.threshold is None else f", at the threshold {spell(move.threshold)}"
-    previous = f" It was version {move.previous}." if move.previous else ""
+    threshold = f", at the threshold {spell(move.threshold)}"
+    if move.threshold is None:
+        own = client.version(f"{move.model}@{move.version}").threshold
+        threshold = "" if own is None else f", at its own threshold of {spell(own)}"
+    has_moved = move.previous not in (None, move.version)
+    previous = f" It was version {move.previous}." if has_moved else ""
     say(f"{move.model}@{move.alias} is now version {move.version}{threshold}.{previous}")
 
 
 def _describe_traffic(traffic: "Traffic") -> list[str]:
     shares = [f"{100 * share:.3g}% to {number}" for number, share in traffic.split.items()]
-    return shares + [f"{number} shadows" for number in traffic.shadow]
+    return shares + [f"version {number} in shadow" for number in traffic.shadow]

@@ -30,7 +30,8 @@ def describe_exclusions(version: "Version") -> str:
     return abridge([f"{one.name} ({one.reason})" for one in own])
 
 
-def show_version(version: "Version") -> None:
+def show_version(version: "Version", thresholds: dict[str, float]) -> None:
+    """`thresholds` are those of the model's aliases."""
     by_type: dict[str, list[str]] = defaultdict(list)
     for feature in version.features:
         by_type[feature.type].append(feature.name)
@@ -52,6 +53,7 @@ def show_version(version: "Version") -> None:
             "target": version.target,
             "classes": abridge(version.classes or [], 30),
             "threshold": version.threshold,
+            **{f"threshold as {alias}": thresholds.get(alias) for alias in version.aliases},
             "weight": version.weight,
             "offset": version.offset,
             "exposure": version.exposure,
@@ -113,6 +115,13 @@ def show_report(report: "Report") -> None:
         }
     )
     show_headline(report)
+    if len(versions := getattr(report, "versions", ())) > 1:
+        names = list(dict.fromkeys(name for one in versions for name in one.metrics))
+        show_table(
+            ["version", "rows", *names],
+            [(str(one.version), one.rows, *map(one.metrics.get, names)) for one in versions],
+            title="All that served or shadowed",
+        )
     if isinstance(report, ClassificationReport):
         _show_classes(report)
     else:

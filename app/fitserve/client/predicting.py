@@ -106,8 +106,7 @@ class Predicting(Datasets, Jobs):
         path = f"/predict/{spell_reference(model)}/batch"
         body = validate(ScoreOptions, options).model_dump(exclude_defaults=True)
         dataset = self.upload(table, read=read, on_upload=on_upload)
-        names = _kept(keep, [column.name for column in dataset.columns])
-        return self._start(path, body | {"dataset": dataset.id, "keep": names}, wait, on_progress)
+        return self._start(path, body | _keeping(keep) | {"dataset": dataset.id}, wait, on_progress)
 
     def example(self, model: Reference) -> Record:
         """Return a row that the version takes, with its columns in their order."""
@@ -152,7 +151,7 @@ class Predicting(Datasets, Jobs):
             _refuse_ids(query, "A dataset is scored by a batch job")
             return self._as_batch(model, rows, options)
         keep, reading = options.get("keep", ()), check_reading(rows, options.get("read"))
-        query |= reading | ({"keep_all": True} if keep is True else {"keep": _kept(keep, [])})
+        query |= reading | _keeping(keep)
         with open_body(rows, options.get("on_upload")) as body:
             try:
                 if body.size <= _MOST_BODY_BYTES or "id_column" in query:
@@ -212,6 +211,10 @@ def _kept(keep: Any, every: list[str]) -> list[str]:
     if isinstance(keep, bool):
         return every if keep else []
     return [keep] if isinstance(keep, str) else list(map(str, keep))
+
+
+def _keeping(keep: Any) -> Record:
+    return {"keep_all": True} if keep is True else {"keep": _kept(keep, [])}
 
 
 def _version_of(done: httpx.Response | Job) -> str:

@@ -44,6 +44,8 @@ def bare_report(request: BarePredictions) -> AnyReport:
         probabilities = _probabilities(request.probabilities, len(classes))[kept]
     if request.predicted:
         predicted = _indices(request.predicted, labels, "predicted")[kept]
+    if request.is_given and not (len(classes) == 2 and predicted is None):
+        raise InvalidRequest("`threshold` and `costs` need the probabilities of two classes.")
     return classification_report(
         _indices(request.actual, labels, "actual")[kept],
         classes,

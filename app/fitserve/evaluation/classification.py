@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitserve.errors import InvalidRequest, quote_all
+from fitserve.errors import quote_all
 from fitserve.evaluation.bands import add_lift, equal_bands
 from fitserve.evaluation.figures import Figures, finite
 from fitserve.evaluation.ranking import auc_with_influence, cheapest_threshold, roc_curve
@@ -28,15 +28,16 @@ def classification_report(
     predicted: Array | None = None,
     decision: Decision,
 ) -> ClassificationReport:
-    """Score class indices. Without `predicted`, the labels follow from the probabilities."""
+    """Score class indices. Without `predicted`, the labels follow from the probabilities.
+
+    A decision's costs choose the threshold only where nothing else has decided the labels.
+    """
     weighting = figures.weighting
     support = np.bincount(actual, weighting.weights, len(classes))
     prior = support / support.sum()
     is_binary, threshold = len(classes) == 2, None
-    if decision.is_given and not (is_binary and predicted is None):
-        raise InvalidRequest("`threshold` and `costs` need the probabilities of two classes.")
     if predicted is None and probabilities is not None:
-        if is_binary and decision.costs:
+        if is_binary and decision.costs and decision.threshold is None:
             threshold = cheapest_threshold(
                 actual == 1, probabilities[:, 1], weighting.weights, decision.costs
             )
@@ -59,6 +60,12 @@ def classification_report(
         figures.add_loss("brier", half * squares.clip(0), half * (1 - prior @ prior))
     hits = (predicted == actual).astype(float)
     figures.add_share("accuracy", weighting.mean(hits), hits, prior.max(), weighting.size)
+    cost = None
+    if costs := decision.costs:
+        prices = np.array([costs.false_positive, costs.false_negative])
+        losses = prices[actual] * (1 - hits)
+        figures.add_loss("mean_cost", losses, (prices * prior).min())
+        cost = finite(weighting.weights @ losses)
 
     per_class = _per_class(figures, classes, actual, predicted, support)
     report = ClassificationReport(
@@ -67,13 +74,12 @@ def classification_report(
         macro_f1=float(np.mean([one.f1 for one in per_class if one.f1 is not None])),
         confusion_matrix=None,
         threshold=threshold,
+        costs=costs,
+        cost=cost,
         positive_class=classes[1] if is_binary else None,
     )
     weights = weighting.weights
     _add_confusion(report, classes, actual, predicted, weights)
-    if decision.costs:
-        wrong = np.bincount(actual, weights * (1 - hits), 2)
-        report.cost = finite(wrong @ [decision.costs.false_positive, decision.costs.false_negative])
     if probabilities is not None and is_binary:
         add_lift(report, actual, probabilities[:, 1], weights)
         report.calibration = report.lift

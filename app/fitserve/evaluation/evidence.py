@@ -12,6 +12,8 @@ from fitserve.scoring.arrays import Array, kernel, reads, writes
 
 _ARRAYS = ("seen", "inputs", "groups", "last_time")
 _MANY_TWINS = 10
+# So few may be twins even where training showed none, and cannot flatter a figure.
+_HARMLESS_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Evidence:
         twins = self.seen[1:] == self.seen[:-1]
         chance = (np.append(twins, False) | np.append(False, twins)).mean()
         margin = 3 * np.sqrt(chance * (1 - chance) * (1 / len(y) + 2 / len(self.seen)))
-        if found.mean() <= (0 if is_own else chance + margin):
+        if found.mean() <= (0 if is_own else max(chance + margin, _HARMLESS_SHARE)):
             return []
         return [
             f"The version was fitted on {found.sum():,} of these {len(y):,} rows, so the figures "

@@ -60,7 +60,9 @@ class Scored:
             )
             if (naive := self._naive()) is not None and np.isfinite(naive).all():
                 by_offset = Scored(self.actual, np.column_stack([1 - naive, naive]), self.weighting)
-                report.baseline = by_offset.report(classes, Decision(), None).headline()
+                report.baseline = by_offset.report(
+                    classes, Decision(costs=decision.costs), None
+                ).headline()
             return report
         return regression_report(
             self.actual,

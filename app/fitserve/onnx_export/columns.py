@@ -53,7 +53,9 @@ def _read_column(graph: Graph, column: Column) -> Value:
     raw = Value(graph, column.name)
     if not isinstance(column, Category):
         return raw
-    keys = list(dict.fromkeys([*column.levels, ""]))
+    # ONNX cannot trim text, and files often pad theirs with a space.
+    padded = (form.format(level) for level in column.levels for form in (" {}", "{} "))
+    keys = list(dict.fromkeys([*column.levels, "", " ", *padded]))
     return raw.op(
         "LabelEncoder",
         domain=ML,

@@ -29,7 +29,7 @@ of seconds since 1970 began in UTC; NaN is a gap. A category or boolean is a str
 the metadata's `levels`; the empty string is a gap. An unseen level is scored as a typical row. \
 A row that the server would refuse fails the run."""
 _DIFFERENCES = [
-    "Levels match exactly. Another letter case, surrounding spaces, `20` for `020`, `true` for "
+    "Levels match exactly. Another letter case, two outer spaces, `20` for `020`, `true` for "
     "`Yes`, or a marker of a gap such as `NA` that is not a level, is an unseen level.",
     "Numbers and dates are not read from text.",
     "There are no warnings of unseen levels or far-out numbers, no intervals and no explanations.",

@@ -31,10 +31,17 @@ def publish_version(
     session.flush()
     job.version = version.version
     job.promoted, job.promotion_reason = _decide(session, job, verdict, is_first=is_first)
+    live = session.get(AliasRecord, (job.model, LIVE))
+    threshold = live and live.threshold
     if job.promoted and (obstacle := _promote(session, job, version.version)):
         job.promoted, job.promotion_reason = False, obstacle
     is_declined = job.request.get("promote") and not job.promoted
     notes = [f"The version was not promoted. {job.promotion_reason}"] if is_declined else []
+    if job.promoted and threshold is not None:
+        notes.append(
+            f"`live` had a threshold of {threshold:.4g}, and now goes by the new version's own. "
+            "Promote it again with a `threshold` to set another."
+        )
     finish_job(job, notes + version.details["warnings"])
 
 

@@ -6,7 +6,7 @@ from pydantic import Field, StrictFloat, model_validator
 
 from fitserve.schemas.base import Answer, ByRow, Classes, Label, Name, Task
 from fitserve.schemas.models import VersionNumber
-from fitserve.schemas.training import Decision, RowSource
+from fitserve.schemas.training import Costs, Decision, RowSource
 
 
 class LabelledRows(Decision, RowSource):
@@ -164,8 +164,12 @@ class ClassificationReport(Report):
     """Past 300 classes, the 100 commonest mistakes."""
     calibration: list[Band] | None = None
     """By the probability of the positive class, or of the most probable one of many."""
+    costs: Costs | None = None
+    """Those of the request, or else those that the version was trained with."""
     cost: float | None = None
-    """Given `costs`, the total cost of the errors at `threshold`."""
+    """By `costs`, the total cost of the errors."""
+    mean_cost: float | None = None
+    """The same for a row. Its baseline gives every row the one class that costs less."""
     roc: RocCurve | None = None
     threshold: float | None = None
     positive_class: Label | None = None

@@ -70,6 +70,11 @@ class Decision(Request):
             raise ValueError("Give `threshold` or `costs`, not both.")
         return self
 
+    @staticmethod
+    def settled(threshold: float | None, costs: Costs | None) -> "Decision":
+        """One that was made already. Its costs are counted, and choose nothing."""
+        return Decision.model_construct(threshold=threshold, costs=costs)
+
     @property
     def is_given(self) -> bool:
         return self.threshold is not None or self.costs is not None

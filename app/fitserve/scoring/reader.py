@@ -200,8 +200,8 @@ def match_names(wanted: Sequence[str], given: Collection[str], source: str) -> l
     matches = [[name] if name in present else spare.pop(_fold_name(name), []) for name in wanted]
     if absent := [name for name, match in zip(wanted, matches, strict=True) if len(match) != 1]:
         raise InvalidRows(
-            f"{source} lacks {quote_all(absent, most=100)}. Send every feature, with null for a "
-            "missing value."
+            f"{source} lacks {quote_all(absent, most=100)}. Send every column that the model "
+            "takes, with null for a feature's missing value."
         )
     return [match[0] for match in matches]
 

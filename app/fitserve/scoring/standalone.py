@@ -72,6 +72,8 @@ class Model:
             names = match_names(self.columns, keys, _TABLE)
             table = {name: self._column(name, rows[keys[name]]) for name in names}
             return self._reader.from_columns(table, _TABLE)
+        if isinstance(rows, str | bytes | PathLike):
+            raise InvalidRows("This takes rows, and no file. Read it with pandas or Polars first.")
         is_matrix = isinstance(rows, np.ndarray) and rows.ndim == 2
         if not ((is_matrix or isinstance(rows, list | tuple)) and len(rows)):
             raise InvalidRows("Give at least one row, in a list, a matrix, a dict or a frame.")

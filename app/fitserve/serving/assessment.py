@@ -1,25 +1,21 @@
 """Scores stored versions on labelled rows, alone and against each other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fitserve.errors import InvalidRequest, TooLarge, quote_all
-from fitserve.evaluation.deviance import Distribution
-from fitserve.evaluation.evidence import Evidence
 from fitserve.evaluation.figures import Figures, Weighting
 from fitserve.evaluation.labelled import Scored, join_reports
-from fitserve.schemas.models import VersionDetails
 from fitserve.schemas.reports import AnyReport, Comparison, Difference
 from fitserve.schemas.training import Decision
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.columns import Column, Number
 from fitserve.scoring.reader import Reader
-from fitserve.serving.versions import Served
+from fitserve.serving.subject import Subject
 from fitserve.tables.reading import read_matrix
 from fitserve.tables.stored import StoredTable
 from fitserve.training.plan import has_precision_weights
@@ -29,25 +25,6 @@ Source = StoredTable | list[dict[str, Any]]
 
 _MOST_PROBABILITIES = 200_000_000
 _HIGHER_IS_BETTER = ("auc", "accuracy", "r2")
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A version, with all that was kept about it."""
-
-    served: Served
-    details: VersionDetails
-    load_evidence: Callable[[], bytes]
-    threshold: float | None
-    """That of the alias which named it, or else its own."""
-
-    @cached_property
-    def evidence(self) -> Evidence:
-        return Evidence.load(self.load_evidence())
-
-    def distribution(self, target: int) -> Distribution | None:
-        fits = self.details.fits if len(self.served.artifact.targets) > 1 else None
-        return Distribution.of(self.details.params | (fits[target].params if fits else {}))
 
 
 @dataclass(frozen=True)
@@ -67,10 +44,6 @@ def read_source(source: Source, columns: list[Column]) -> Array:
 
 def assess(subject: Subject, source: Source, decision: Decision) -> Assessment:
     artifact, details = subject.served.artifact, subject.details
-    if decision.is_given and len(artifact.classes or ()) != 2:
-        raise InvalidRequest("`threshold` and `costs` need a version with two classes.")
-    if not decision.is_given:
-        decision = Decision.model_construct(threshold=subject.threshold)
     warnings: list[str] = []
     X, Y, weight, rows = _read_labelled(artifact, details.weight, source, warnings)
     if len(X) * len(artifact.classes or ()) > _MOST_PROBABILITIES:
@@ -160,7 +133,14 @@ def compare(subjects: list[Subject], source: Source) -> Comparison:
                     f"Versions {first.served.version} and {subject.served.version} differ in "
                     f"`{name}`, so their figures cannot be compared."
                 )
-    results = [assess(subject, source, Decision()) for subject in subjects]
+    # Errors must have one price for all, or the costs could not be compared.
+    costs = next((subject.costs for subject in subjects if subject.costs), None)
+    results = [
+        assess(
+            one, source, Decision.settled(one.threshold, None if one.threshold is None else costs)
+        )
+        for one in subjects
+    ]
     return Comparison(
         model=first.served.model,
         rows=results[0].report.rows,

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from fitserve.errors import InvalidRequest, TooLarge, counting_from, quote, quote_all, suggest
+from fitserve.errors import InvalidRequest, TooLarge, counting_from, quote, suggest
 from fitserve.processes import count_cores
 from fitserve.schemas.datasets import ColumnProfile, ReadOptions
 from fitserve.schemas.predictions import BatchRequest
@@ -16,6 +16,7 @@ from fitserve.scoring.answers import Answer, most_explained, refuse_surprises, r
 from fitserve.scoring.archive import load_artifact
 from fitserve.scoring.artifact import Artifact
 from fitserve.scoring.reader import Surprise
+from fitserve.serving.kept import name_kept, warn_of_renaming
 from fitserve.serving.layouts import as_table
 from fitserve.settings import Settings
 from fitserve.storage import Store, digest_of
@@ -41,25 +42,12 @@ def check_batch(
             raise InvalidRequest(f"`keep` names {quote(name)}, which the dataset lacks. {advice}")
     rows = artifact.reader.from_rows([artifact.example])
     names = as_table(Answer(artifact, rows, request.model_copy(update={"strict": False}))).columns
-    if taken := [name for name in request.keep if name in names]:
-        raise InvalidRequest(f"`keep` names {quote_all(taken)}, and so does the answer.")
-    keep = _name_kept(list(table.profiles) if request.keep_all else request.keep, names)
+    keep = name_kept(list(table.profiles) if request.keep_all else [], request.keep, names)
     if len(names) + len(keep) > settings.max_columns:
         raise TooLarge(
             f"The result would have over {settings.max_columns:,} columns. Set a small `top_k`."
         )
     return keep, names
-
-
-def _name_kept(kept: list[str], answered: list[str]) -> dict[str, str]:
-    """The answer's names never change, so a kept column that has one of them gives way."""
-    names, taken = {name: name for name in kept}, {*kept, *answered}
-    for name in answered:
-        if name in names:
-            while names[name] in taken:
-                names[name] = f"input_{names[name]}"
-            taken.add(names[name])
-    return names
 
 
 def predict_dataset(
@@ -123,21 +111,12 @@ def predict_dataset(
         id=digest[:24],
         rows=facts.rows,
         columns=_profile(target, known),
-        warnings=[*_warn_of_renaming(keep), *map(str, surprises.values()), *notes],
+        warnings=[*warn_of_renaming(keep), *map(str, surprises.values()), *notes],
         options=ReadOptions(),
         source_blob=digest,
         table_blob=digest,
     )
     return Upload(result, {digest: target})
-
-
-def _warn_of_renaming(keep: dict[str, str]) -> list[str]:
-    if not (renamed := {name: new for name, new in keep.items() if new != name}):
-        return []
-    return [
-        f"The table and the answer both have {quote_all(renamed)}. The table's values are kept "
-        f"as {quote_all(renamed.values())}."
-    ]
 
 
 def _merge(surprises: dict[str, Surprise], found: list[Surprise], start: int) -> None:

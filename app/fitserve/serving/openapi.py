@@ -8,8 +8,8 @@ from fitserve.schemas.datasets import ColumnType
 from fitserve.schemas.predictions import Candidate, Prediction, PredictOptions, RowExplanation
 from fitserve.scoring.artifact import Artifact, Label
 from fitserve.scoring.columns import Category, Column, Date, Word
-from fitserve.serving.assessment import Subject
 from fitserve.serving.ranges import show_range
+from fitserve.serving.subject import Subject
 
 Schema = dict[str, Any]
 

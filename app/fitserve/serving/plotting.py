@@ -6,33 +6,23 @@ from dataclasses import replace
 from threading import Lock
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from fitserve.errors import InvalidRequest, InvalidRows, NotFound, quote, suggest
 from fitserve.evaluation.plots.kinds import check_applies
 from fitserve.evaluation.plots.material import Material
-from fitserve.registry import models
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import Insight
-from fitserve.schemas.reports import AnyReport, PlotKind, RegressionReport, ThemeName
+from fitserve.schemas.reports import PlotKind, RegressionReport, ThemeName
 from fitserve.scoring.arrays import Array
-from fitserve.serving.assessment import Subject, read_source
+from fitserve.serving.assessment import read_source
 from fitserve.serving.service import Service
-from fitserve.serving.versions import parse_reference
+from fitserve.serving.subject import Subject
 from fitserve.tables.stored import StoredTable
 
-_REPORT: TypeAdapter[AnyReport | None] = TypeAdapter(AnyReport | None)
 _POINTS_PLOTTED = 400
 _MOST_KEPT = 128
 _kept: OrderedDict[Hashable, bytes] = OrderedDict()
 _keeping = Lock()
-
-
-def stored_report(service: Service, reference: str) -> AnyReport | None:
-    with service.database.reading() as session:
-        record = models.get_version(session, *parse_reference(reference))
-        names = {"model": record.model, "version": record.version}
-        return _REPORT.validate_python(record.report and record.report | names)
 
 
 def training_table(service: Service, subject: Subject, caller: Caller) -> StoredTable | None:
@@ -52,7 +42,7 @@ class Plots:
         names = [one.column.name for one in served.artifact.targets]
         _check_known([target] if target is not None else [], names, "target")
         place = names.index(target or names[0])
-        report = stored_report(service, f"{served.model}@{served.version}")
+        report = subject.report
         if isinstance(report, RegressionReport) and report.targets:
             report = report.targets[names[place]]
         insights: dict[str, Insight] = {
@@ -102,7 +92,7 @@ class Plots:
 
         served = self._subject.served
         choices = kind, theme, material.target, material.chosen, material.shows_rows, bool(table)
-        key = served.name, served.blob, choices, has_title
+        key = served.name, served.blob, self._subject.threshold, choices, has_title
         if (svg := _kept.get(key)) is None:
             check_applies(kind, material)
             dots = _sample(table, material) if table else None

@@ -20,9 +20,9 @@ from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import VersionDetails
 from fitserve.schemas.predictions import BatchRequest
 from fitserve.schemas.training import Job, RetrainRequest, TrainRequest
-from fitserve.serving.assessment import Subject
 from fitserve.serving.batch import check_batch
 from fitserve.serving.callers import Callers
+from fitserve.serving.subject import Subject, stored_report
 from fitserve.serving.versions import Versions
 from fitserve.settings import Settings
 from fitserve.storage import Store
@@ -151,7 +151,9 @@ class Service:
             record = models.get_version(session, served.model, str(served.version))
             details = VersionDetails.model_validate(record.details)
         threshold = served.artifact.threshold if threshold is None else threshold
-        return Subject(served, details, partial(self.store.get, record.evidence_blob), threshold)
+        report = partial(stored_report, self.database, served.model, str(served.version))
+        evidence = partial(self.store.get, record.evidence_blob)
+        return Subject(served, details, report, evidence, threshold)
 
     def reclaim(self, deleted: Record | None = None, **names: Any) -> None:
         """After a deletion, free the blobs that nothing uses, and the log of a model or version."""

@@ -4,13 +4,15 @@ from importlib import import_module
 from pathlib import Path
 from uuid import uuid4
 
+from msgspec.structs import replace
+
 from fitserve.errors import InvalidRequest, TooLarge
 from fitserve.processes import Crash, OutOfMemory, OutOfTime, Stopped
-from fitserve.registry import models
 from fitserve.registry.blobs import storing
 from fitserve.registry.publishing import publish_version
 from fitserve.registry.records import JobRecord, VersionRecord, now
 from fitserve.schemas.keys import Caller
+from fitserve.scoring.archive import dump_artifact
 from fitserve.scoring.demands import refusal
 from fitserve.serving.helpers import load_served
 from fitserve.serving.package import write_package
@@ -24,13 +26,14 @@ _SECONDS_TO_CHECK, _SECONDS_FOR_ONNX = 120, 600
 
 
 def export_file(service: Service, name: str, selector: str, target: Path) -> int:
-    """Write the version that the selector names, and return its number."""
-    with service.database.reading() as session:
-        record = models.get_version(session, name, selector)
-        details, report = record.details, record.report
-    artifact, evidence = map(service.store.get, (record.artifact_blob, record.evidence_blob))
-    target.write_bytes(write_package(artifact, details, report, evidence))
-    return record.version
+    """Write the version that the selector names, with an alias's threshold. Return its number."""
+    subject = service.subject(f"{name}@{selector}")
+    details = subject.details.model_copy(update=subject.as_decided).model_dump(mode="json")
+    names = {"model", "version"}
+    report = subject.report.model_dump(mode="json", exclude=names) if subject.report else None
+    artifact = dump_artifact(replace(subject.served.artifact, threshold=subject.threshold))
+    target.write_bytes(write_package(artifact, details, report, subject.load_evidence()))
+    return subject.served.version
 
 
 def export_onnx(service: Service, name: str, selector: str, target: Path) -> int:

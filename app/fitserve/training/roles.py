@@ -13,10 +13,12 @@ _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|no|nr|rownum|rownames)\.?$|^id[\W_]|^(row.?)?(index|idx)$)"
     r"|(?i:^unnamed|^\(column \d+\)$|(row|record|serial|policy|account|customer)[\W_]?num(ber)?$)"
     r"|(?i:(customer|user|client|order|policy|patient|product|item|record|row|member)id$)"
-    r"|[a-z](ID|Id|No)$"
+    r"|[a-z](ID|Id|No)$|^[CGOPRSU]ID$"
 )
 _PERSON_NAME = re.compile(r"(?i)^(full|customer|client|passenger|patient|user)?[\W_]?name$|address")
-_MEASURE_NAME = re.compile(r"(?i)^[a-z]\d*$|time|hour|day|week|month|year|period|step|age|size")
+_MEASURE_NAME = re.compile(
+    r"(?i)^[a-z]\d*$|time|hour|day|week|month|year|period|step|age|size|date"
+)
 
 
 class Roles:
@@ -138,6 +140,14 @@ def why_useless(column: ColumnProfile, rows: int, candidates: int) -> str | None
             return "an identifier"
         # A column that counts may be a measure too: x in a table of x and y, or the day.
         is_alone = candidates < 3 or rows < 50
-        if column.is_row_number and not (is_alone or _MEASURE_NAME.search(column.name)):
+        if (column.is_row_number or _is_drawn_from_a_count(column, present)) and not (
+            is_alone or _MEASURE_NAME.search(column.name)
+        ):
             return "an identifier: it numbers the rows"
     return None
+
+
+def _is_drawn_from_a_count(column: ColumnProfile, present: int) -> bool:
+    """Whether these are some of a table's row numbers. A measure as crowded would repeat itself."""
+    span = float(column.max or 0) - float(column.min or 0) + 1
+    return column.distinct == present and span <= min(10 * present, present**2 / 20)

@@ -90,7 +90,9 @@ def usable_rows(
             "an exposure must be positive, or 0 where the target is 0",
         )
         if voids := np.count_nonzero(is_used & is_void):
-            warnings.append(f"{voids:,} rows with no {quote(layout.exposure.name)} were left out.")
+            warnings.append(
+                f"{voids:,} rows in which {quote(layout.exposure.name)} is 0 were left out."
+            )
         is_used &= ~is_void
     if isinstance(target := layout.targets[0], Category):
         known = quote_all(target.levels)

@@ -87,6 +87,11 @@ def train_target(
             f"{sample.counts.sum():.3g} cases. If they are relative, set `weight_type` to "
             "`precision`."
         )
+    if layout.exposure and plan.request.algorithm == "glm" and "family" not in plan.request.params:
+        doubts.append(
+            "No `family` was given, so the fit is Gaussian and its effects add up. For "
+            "relativities, use `poisson` for counts, and `gamma` or `tweedie` for costs."
+        )
     trained = TrainedTarget(fitted.as_target(column), fitted, fitted.warnings + doubts, leaderboard)
     if held_out is None:
         if plan.request.validation.method != "none":
@@ -155,7 +160,7 @@ def _report(
     most = int(effort * min(_MOST_TRAINING_ROWS_SCORED, 10**7 // fitted.sample.n_scores))
     seen = fitted.sample.take(spread_rows(np.arange(len(fitted.sample)), most))
     own = to_scored(plan, layout, seen, model.predict(seen.X, seen.offset), fitted.member.link)
-    decision = Decision.model_construct(threshold=getattr(report, "threshold", None))
+    decision = Decision.settled(getattr(report, "threshold", None), plan.request.costs)
     report.training = own.report(layout.classes, decision, distribution).headline()
     report.gap = {
         name: None

@@ -47,6 +47,7 @@ export const prose = (text) =>
 export const named = (value) => h("bdi.named", String(value));
 
 const METRICS = {
+  mean_cost: ["Cost of errors", "For a row, by the costs that it was trained with."],
   auc: ["AUC", "How well it ranks rows: 0.5 is chance, and 1 is perfect."],
   accuracy: ["Accuracy", "The share of rows whose class it gets right."],
   log_loss: ["Log loss", "How far its probabilities are from the truth. Lower is better."],
@@ -62,7 +63,8 @@ export const metricMeaning = (metric) => METRICS[metric][1];
 export const metricValue = (metric, value) => (metric === "accuracy" ? percent(value) : number(value));
 /** Those of a set of figures that are worth showing, the most telling first. */
 export const metricsIn = (figures) =>
-  Object.keys(METRICS).filter((metric) => (metric === "deviance" ? hasOwnDeviance(figures) : metric in figures));
+  Object.keys(METRICS).filter((metric) =>
+    ({ deviance: hasOwnDeviance(figures), mean_cost: figures.mean_cost != null })[metric] ?? metric in figures);
 /** A Gaussian's deviance only repeats its squared error. */
 export const hasOwnDeviance = ({ deviance, mse }) => deviance != null && Math.abs(deviance - mse) > 1e-9 * mse;
 

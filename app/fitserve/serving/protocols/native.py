@@ -9,13 +9,14 @@ from urllib.parse import parse_qsl
 import numpy as np
 import polars as pl
 
-from fitserve.errors import InvalidRequest, InvalidTable, quote_all
+from fitserve.errors import InvalidRequest, InvalidTable
 from fitserve.schemas.base import validate
 from fitserve.schemas.datasets import ReadOptions
 from fitserve.schemas.predictions import PredictOptions
 from fitserve.scoring.answers import Answer
 from fitserve.scoring.reader import Rows
 from fitserve.scoring.spelling import spell
+from fitserve.serving.kept import name_kept, warn_of_renaming
 from fitserve.serving.layouts import as_document, as_table
 from fitserve.serving.protocols.bodies import parse_with_numbers, read_table
 from fitserve.serving.protocols.calls import DEFAULTS, JSON, THREAD, Call, Reply, dump_json
@@ -61,7 +62,7 @@ def predict(call: Call) -> Reply:
         return Reply(dump_json(document), len(rows.X))
     call.need(THREAD)
     answer = call.answer(rows, options, as_json=False)
-    return _as_file(_put_before(kept, as_table(answer)), answer, form)
+    return _as_file(_put_before(kept, answer, options), answer, form)
 
 
 def _is_table(content_type: bytes, body: bytes) -> bool:
@@ -154,12 +155,13 @@ def _answer_no_rows(call: Call, options: PredictOptions, form: bytes) -> Reply:
     return _as_file(as_table(answer).clear(), answer, form)
 
 
-def _put_before(kept: Columns, table: pl.DataFrame) -> pl.DataFrame:
+def _put_before(kept: Columns, answer: Answer, options: PredictOptions) -> pl.DataFrame:
+    table = as_table(answer)
     if not kept:
         return table
-    if taken := [name for name in table.columns if name in kept]:
-        raise InvalidRequest(f"`keep` names {quote_all(taken)}, and so does the answer.")
-    return pl.DataFrame([*(column.alias(name) for name, column in kept.items()), *table])
+    names = name_kept(list(kept), options.keep, table.columns)
+    answer.notes += warn_of_renaming(names)
+    return pl.DataFrame([*(column.alias(names[name]) for name, column in kept.items()), *table])
 
 
 def _as_file(table: pl.DataFrame, answer: Answer, form: bytes) -> Reply:

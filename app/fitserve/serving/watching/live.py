@@ -24,8 +24,9 @@ from fitserve.schemas.watching import (
 )
 from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Artifact
-from fitserve.serving.assessment import Subject, report_on
+from fitserve.serving.assessment import report_on
 from fitserve.serving.service import Service
+from fitserve.serving.subject import Subject
 from fitserve.serving.versions import Served
 from fitserve.serving.watching.outcomes import Joiner, actual_column, span_of
 from fitserve.tables.reading import read_series
@@ -70,10 +71,12 @@ def live_report(service: Service, reference: str, window: LiveWindow) -> LiveRep
     fields |= {"pending": pending, "unmatched": joiner.count_unmatched(numbers)}
     fields |= {"dropped": totals.dropped, "unshadowed": totals.unshadowed}
     fields |= {"validation_metrics": subject.details.metrics}
-    if totals.dropped or totals.unshadowed:
+    if totals.dropped:
+        report.warnings.append(f"{totals.dropped:,} rows with ids were `dropped`, and not kept.")
+    if totals.unshadowed:
         report.warnings.append(
-            f"{totals.dropped + totals.unshadowed:,} rows were not kept or not scored: see "
-            "`dropped` and `unshadowed`."
+            f"{totals.unshadowed:,} rows went `unshadowed`: the shadow fell behind, or could not "
+            "read them, in which case the log names the kind of error."
         )
     kind = LiveRegression if isinstance(report, RegressionReport) else LiveClassification
     return (kind if report.rows else LiveWithoutRows)(**fields, windows=windows, versions=versions)
@@ -129,7 +132,7 @@ def _report(subject: Subject, rows: pl.DataFrame | None) -> Report:
 
     # Rows count as they were decided, though the threshold may have changed between them.
     thresholds = rows["threshold"].drop_nans().unique()
-    decision = Decision.model_construct(threshold=thresholds[0] if len(thresholds) == 1 else None)
+    decision = Decision.settled(thresholds[0] if len(thresholds) == 1 else None, subject.costs)
     report: AnyReport = report_on(
         subject,
         rows["outputs"].to_numpy(),

@@ -26,7 +26,7 @@ from fitserve.serving.watching.notebook import Notebook
 from fitserve.serving.watching.recorder import Recorder
 from fitserve.settings import MIB, Settings
 
-_HEADERS = (b"content-type", b"content-encoding", b"inference-header-content-length")
+_HEADERS = (b"content-type", b"content-encoding", b"inference-header-content-length", b"accept")
 _CALLS_AT_ONCE, _BYTES_OF_A_CALL = 1000, 500
 _SECONDS_TO_GATHER = 0.05
 
@@ -159,7 +159,9 @@ def _score(
                         head.protocol, loaded[key], settings, headers, head.query, body, SHADOW
                     )
                     head.protocol(call)
-                except Exception:
+                except Exception as error:
+                    if name not in failed:
+                        _log_failure(name, error)
                     failed[name] += head.rows
                     continue
                 assert call.answered
@@ -172,6 +174,12 @@ def _score(
         dict(scored),
         dict(failed),
     )
+
+
+def _log_failure(name: Name, error: Exception) -> None:
+    """The message is left out, since it may quote a row."""
+    failure = error if isinstance(error, FitserveError) else log_fault(error)
+    log.warning("shadow failed", model=name[0], version=name[1], code=failure.code)
 
 
 def _load_in_order(shadow: Identity, order: list[str]) -> Any:

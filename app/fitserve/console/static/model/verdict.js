@@ -11,8 +11,9 @@ export function verdict(report, version) {
   if (report.task === "classification") {
     const [negative, positive] = version.classes;
     words = [
-      "picks the right class ", strong(percent(report.accuracy)), " of the time, against ",
-      percent(baseline.accuracy), " for always guessing the commonest.",
+      report.mean_cost == null
+        ? ["picks the right class ", strong(percent(report.accuracy)), " of the time, against ", percent(baseline.accuracy), " for always guessing the commonest."]
+        : ["makes errors that cost ", strong(number(report.mean_cost)), " a row, against ", number(baseline.mean_cost), " for always giving the cheaper answer."],
       version.classes.length === 2 && report.auc != null && [
         " Given one ", named(positive), " row and one ", named(negative), " row, it tells which is which ",
         strong(percent(report.auc)), " of the time.",
