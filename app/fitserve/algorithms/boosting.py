@@ -17,7 +17,9 @@ from fitserve.scoring.columns import Category
 from fitserve.scoring.features import Codes
 from fitserve.scoring.links import Binary, Link, Mean, Softmax
 
-_MOST_TREES = 2000
+_MOST_ROUNDS = 2000
+# A round grows a tree for each class. Past so many classes, it takes long steps with small trees.
+_MANY_CLASSES = 30
 _TREES_WITHOUT_STOPPING = 100
 # A gain below this share of all that was gained so far does not count as progress.
 _LEAST_GAIN = 2e-4
@@ -56,9 +58,9 @@ def fit(sample: Sample, features: Codes, params: BoostingParams, run: Run) -> Fi
     if params.early_stopping and len(sample) >= 30:
         chosen |= _search(data, sample, params, options, run.part(0, 0.7), insight)
         run = run.part(0.7, 1)
-        if chosen["trees"] == _MOST_TREES:
+        if chosen["trees"] == _most_rounds(sample):
             warnings.append(
-                f"Boosting was still improving at {_MOST_TREES:,} trees. Raise `trees` or "
+                f"Boosting was still improving at {chosen['trees']:,} trees. Raise `trees` or "
                 "`learning_rate` for a better fit."
             )
 
@@ -83,7 +85,9 @@ def fit_together(folds: list[Fold[Codes]], params: BoostingParams, run: Run) -> 
         test = _dataset(fold.test, fold.features, target, params, options).set_reference(train)
         booster = Booster(options | {"num_leaves": chosen["max_leaves"]}, train)
         boosters.append(booster.add_valid(test, "test"))
-    most = params.trees or (_MOST_TREES if params.early_stopping else chosen["trees"])
+    most = params.trees or (
+        _most_rounds(folds[0].train) if params.early_stopping else chosen["trees"]
+    )
     losses = _boost(boosters, most, _patience(chosen) if params.early_stopping else most, run)
     chosen["trees"] = max(
         1, int(np.nanargmin(losses)) if params.early_stopping else len(losses) - 1
@@ -101,9 +105,10 @@ def fit_together(folds: list[Fold[Codes]], params: BoostingParams, run: Run) -> 
 def _settle(sample: Sample, params: BoostingParams) -> dict[str, Any]:
     is_mid_sized = len(sample) >= 1000 and len(sample) * sample.n_scores <= 100_000
     # Without a penalty, a leaf of near-certain rows takes a huge step and many classes diverge.
-    l2 = 1.0 if sample.n_scores == 1 else 0.1
+    l2 = 0.1 if 1 < sample.n_scores <= _MANY_CLASSES else 1.0
+    rate = 0.3 if sample.n_scores > _MANY_CLASSES else 0.05 if is_mid_sized else 0.1
     return {
-        "learning_rate": params.learning_rate or (0.05 if is_mid_sized else 0.1),
+        "learning_rate": params.learning_rate or rate,
         "min_samples_leaf": params.min_samples_leaf or int(np.clip(len(sample) // 25, 1, 20)),
         "max_leaves": params.max_leaves or 31,
         "max_features": params.max_features or (0.7 if len(sample.columns) > 5 else 1.0),
@@ -233,12 +238,8 @@ def _search(
     if not splits:
         return {}
     folds = [(data.subset(train.tolist()), data.subset(test.tolist())) for train, test in splits]
-    most = params.trees or _MOST_TREES
-    sizes = [6, 16, 64] if _is_wide(sample) else [6, 31, 127]
-    sizes = [size for size in sizes if size == 6 or size <= len(sample) / 15]
-    # Small trees pay off on few rows and few classes, and take the most rounds elsewhere.
-    is_large = sample.n_scores > 5 or len(sample) > 100_000
-    sizes = [params.max_leaves] if params.max_leaves else sizes[is_large:] or sizes
+    most = params.trees or _most_rounds(sample)
+    sizes = [params.max_leaves] if params.max_leaves else _sizes(sample)
     curves = {}
 
     def loss(leaves: int) -> float:
@@ -257,6 +258,20 @@ def _search(
         "max_leaves": leaves,
         "trees": int(np.clip(round(_TREES_FOR_ALL_ROWS * np.nanargmin(curves[leaves])), 1, most)),
     }
+
+
+def _sizes(sample: Sample) -> list[int]:
+    """Return the numbers of leaves that are worth trying."""
+    has_many = sample.n_scores > _MANY_CLASSES
+    most = len(sample) / (15 * sample.n_scores if has_many else 15)
+    sizes = [6, *(size for size in ((16, 64) if _is_wide(sample) else (31, 127)) if size <= most)]
+    # Small trees pay off on few rows and few classes, and take the most rounds elsewhere.
+    is_large = sample.n_scores > 5 or len(sample) > 100_000
+    return sizes[is_large:] or sizes
+
+
+def _most_rounds(sample: Sample) -> int:
+    return _MOST_ROUNDS * _MANY_CLASSES // max(sample.n_scores, _MANY_CLASSES)
 
 
 def _is_wide(sample: Sample) -> bool:

@@ -256,7 +256,7 @@ class BoostingParams(Params):
     }
 
     trees: int | None = Field(None, ge=1, le=20_000)
-    """Rounds of boosting: at most 2,000 with early stopping, and 100 without it."""
+    """Rounds of boosting: 100, or with early stopping up to 2,000, fewer past 30 classes."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     max_leaves: int | None = Field(None, ge=2, le=4096)
     max_depth: int | None = Field(None, ge=1, le=1000)
