@@ -123,7 +123,7 @@ def test_an_imported_unvalidated_version_of_two_targets_needs_no_dataset(server,
 
     card = Card(Version(server, imported))
 
-    for words in ("was not validated", "imported", "is not available"):
+    for words in ("was not validated", "elsewhere, and imported", "is not available"):
         assert words in card.text
     assert re.findall(r"Plots for (\w+)", card.text) == ["spend", "cost"]
 

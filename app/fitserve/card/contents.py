@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from fitserve.errors import RowError
 from fitserve.evaluation.plots.kinds import applicable_plots
-from fitserve.registry.records import JobRecord
+from fitserve.registry.jobs import get_job
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import Coefficient, Entry, FitStatistics, Version
 from fitserve.schemas.reports import AnyReport, ClassFigures, ClassificationReport, LevelBand, Plot
@@ -120,8 +120,7 @@ def gather_card(service: Service, subject: Subject, version: Version, caller: Ca
     version, report = version.model_copy(update=subject.as_decided), subject.report
     artifact, table = subject.served.artifact, training_table(service, subject, caller)
     with service.database.reading() as session:
-        job = session.get(JobRecord, version.job)
-        is_imported = job is not None and job.kind == "import"
+        is_imported = get_job(session, version.job).kind == "import"
 
     types = {feature.name: feature.type for feature in version.features}
     roles = {version.offset: "offset", version.exposure: "exposure"}
