@@ -16,7 +16,7 @@ test: install .venv/.clients
 	$(MAKE) --jobs 2 test-sqlite test-postgresql
 
 test-sqlite: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-postgresql: install
 	$(BIN)/pytest --postgresql -p no:cacheprovider $(ARGS) > .venv/postgresql.log; \

@@ -1,5 +1,6 @@
 """Child processes: supervised, at a low priority, and never outliving their parent."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -98,7 +99,7 @@ class Supervisor:
         hold_sockets()
         processes = multiprocessing.get_context("forkserver")
         # Each child imports the main script again, and so the command's module.
-        processes.set_forkserver_preload([*self.preload, "fitserve.cli.main"])
+        processes.set_forkserver_preload(["fitserve.forking", *self.preload, "fitserve.cli.main"])
         return processes
 
     def run(
@@ -215,7 +216,13 @@ def private_bytes(pid: int | None) -> int:
 
 def call_by_name(module: str, function: str, *arguments: Any) -> Any:
     """A task whose module the parent need not import."""
-    return getattr(import_module(module), function)(*arguments)
+    # Imports make many objects and no garbage, and collections would take a fifth of their time.
+    gc.disable()
+    try:
+        task = getattr(import_module(module), function)
+    finally:
+        gc.enable()
+    return task(*arguments)
 
 
 def _serve(

@@ -235,7 +235,7 @@ class Parsers:
             scope = {"type": "http", "app": None, "headers": [(b"content-type", kind)]}
             with self._settings.scratch_file() as path:
                 try:
-                    given = asyncio.run(save_form(Request(scope, receive), path))
+                    given, _ = asyncio.run(save_form(Request(scope, receive), path))
                 except HTTPException as error:
                     assert error.status_code == 400  # noqa: PT017
                     raise MalformedBody(error.detail) from error

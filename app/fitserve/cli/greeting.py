@@ -17,7 +17,7 @@ from fitserve.settings import Settings
 
 
 def greet(
-    settings: Settings, address: str, *, is_local: bool, with_example: bool, with_worker: bool
+    settings: Settings, address: str, is_local: bool, with_example: bool, with_worker: bool
 ) -> None:
     """Print the address now, and a `curl` line as soon as it would return a prediction."""
     key, source = "$FITSERVE_API_KEY", "the value of FITSERVE_API_KEY"

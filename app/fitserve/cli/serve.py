@@ -73,13 +73,10 @@ def run_service(
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         if with_worker:
             stack.enter_context(_kept_alive(settings))
-        # These take a second to import, which the worker's start can share.
-        from fitserve.cli.greeting import greet
-
         is_local = ip_address(listener.getsockname()[0]).is_loopback
-        greet(
-            settings, address, is_local=is_local, with_example=with_example, with_worker=with_worker
-        )
+        # This takes a second to import, which the worker's start can share.
+        greeting = settings, address, is_local, with_example, with_worker
+        call_by_name("fitserve.cli.greeting", "greet", *greeting)
         if processes == 1:
             uvicorn.Server(config).run([listener])
         else:
@@ -115,6 +112,4 @@ def _kept_alive(settings: Settings) -> Iterator[None]:
 
 def _work(settings: Settings) -> None:
     with suppress(KeyboardInterrupt):
-        from fitserve.worker.main import run_worker
-
-        run_worker(settings)
+        call_by_name("fitserve.worker.main", "run_worker", settings)

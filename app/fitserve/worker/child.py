@@ -3,7 +3,6 @@
 Nothing may compute at import: a process that forks after OpenMP or Polars has run can hang.
 """
 
-import gc
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,9 +29,6 @@ for name in ALGORITHMS:
     # An algorithm whose system library is absent fails its own jobs, with the reason.
     with suppress(Unavailable):
         import_module(f"fitserve.algorithms.{name}")
-
-# Without this, each child's collector would touch, and so copy, every inherited object.
-gc.freeze()
 
 
 def fit(
