@@ -9,7 +9,9 @@ run: .venv/.service
 
 install: .venv/.tools
 
-# Side by side, since many tests spend their time waiting for processes.
+# Side by side, since many tests wait for processes; and with no threads that spin as they wait.
+test: export OMP_WAIT_POLICY = passive
+test: export OPENBLAS_THREAD_TIMEOUT = 16
 test: install .venv/.clients
 	$(BIN)/python -m compileall -q app
 	$(BIN)/python -c 'import fitserve.api.app, fitserve.worker.child'

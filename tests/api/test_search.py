@@ -249,7 +249,7 @@ def test_an_idle_worker_takes_some_of_the_candidates(tmp_path):
     with Server(tmp_path) as server, Command(tmp_path, "worker") as other:
         other.wait_for("worker ready")
 
-        version = train(server, customers(4000), target="spend", params={"time_limit": 40})
+        version = train(server, customers(2000), target="spend", params={"time_limit": 25})
 
         assert {one["by_another_worker"] for one in scored(version)} == {True, False}
         assert version.assess(NEW)["r2"] > 0.85

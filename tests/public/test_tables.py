@@ -21,7 +21,10 @@ TABLES = [
 
 @pytest.mark.parametrize(("name", "target", "algorithm", "figure", "least", "excluded"), TABLES)
 def test_a_table_trains_and_serves(server, name, target, algorithm, figure, least, excluded):
-    version = server.train(public(f"data/tables/{name}"), target=target, algorithm=algorithm)
+    # Boosting's folds on these tables would take as long as all the rest.
+    fields = {"validation": {"fraction": 0.2}} if algorithm == "boosting" else {}
+    table = public(f"data/tables/{name}")
+    version = server.train(table, target=target, algorithm=algorithm, **fields)
 
     rows = server.get(f"/datasets/{version.details['dataset']}/rows", limit=50)["rows"]
     assert version.report[figure] >= least

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from fitserve.algorithms.contract import Run, Sample
 from fitserve.errors import InvalidRequest, quote
@@ -18,6 +17,7 @@ from fitserve.scoring.arrays import Array
 from fitserve.scoring.artifact import Target
 from fitserve.training.fitting import Fitted, FoldModel, fit_member
 from fitserve.training.plan import Plan
+from fitserve.training.pools import find_pools
 
 # `auto` cross-validates up to this many rows, counting a row once for each class of many.
 _MOST_FOR_FOLDS = 50_000
@@ -76,7 +76,7 @@ def fit_and_validate(
         partial(fit_member, plan.request.algorithm, plan.params, sample, own_run(0)),
         *(partial(fit_fold, index, train) for index, (train, _) in enumerate(splits, 1)),
     ]
-    with ThreadpoolController().limit(limits=run.threads // workers, user_api="blas"):
+    with find_pools().limit(limits=run.threads // workers, user_api="blas"):
         # On few rows the fits are mostly Python, and threads would only fight for its lock.
         pool = ThreadPoolExecutor(workers if len(sample) > 1000 else 1)
         try:

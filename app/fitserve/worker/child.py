@@ -21,6 +21,7 @@ from fitserve.settings import Settings
 from fitserve.storage import Store
 from fitserve.tables.stored import StoredTable, TableFacts
 from fitserve.training.outcome import Trained
+from fitserve.training.pools import find_pools
 from fitserve.training.rival import Rival
 from fitserve.training.run import assist, train
 from fitserve.training.search.sharing import Sharing
@@ -29,6 +30,7 @@ for name in ALGORITHMS:
     # An algorithm whose system library is absent fails its own jobs, with the reason.
     with suppress(Unavailable):
         import_module(f"fitserve.algorithms.{name}")
+find_pools()
 
 
 def fit(

@@ -75,8 +75,10 @@ def run_worker(settings: Settings) -> NoReturn:
     )
     DBOS.launch()
     for name in queue.QUEUES:
+        # Each look is a transaction, and they are most of what an idle worker costs.
+        seconds = 0.05 if name == queue.FITS else 0.3
         DBOS.register_queue(
-            name, worker_concurrency=settings.worker_jobs, polling_interval_sec=0.05
+            name, worker_concurrency=settings.worker_jobs, polling_interval_sec=seconds
         )
     watch = Thread(target=upkeep.watch, args=(asked_to_stop,), daemon=True)
     watch.start()

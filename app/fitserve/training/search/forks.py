@@ -8,13 +8,13 @@ from multiprocessing.process import BaseProcess
 from time import monotonic
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from fitserve.algorithms.contract import Run
 from fitserve.errors import FitserveError
 from fitserve.logs import log_fault
 from fitserve.processes import Crash, on_parent_exit, private_bytes
 from fitserve.settings import Settings
+from fitserve.training.pools import find_pools
 from fitserve.training.search.trials import Order, Stage, Trial, carry_out
 
 _NO_ROOM = "The candidate passed the memory limit that FITSERVE_FIT_MEMORY_BYTES sets."
@@ -40,7 +40,7 @@ class Forks:
         self.slots = int(np.clip(room // each, 1, min(run.threads, most)))
         threads = run.threads // self.slots if may_use_threads else 1
         self._stage, self._run = stage, replace(run, threads=threads, report=lambda _: None)
-        self._pools = ThreadpoolController()
+        self._pools = find_pools()
         self._running: dict[Connection, _Fork] = {}
 
     def __len__(self) -> int:
