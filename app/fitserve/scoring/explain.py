@@ -49,7 +49,8 @@ def explanation_cost(artifact: Artifact) -> int:
                 total += 400 * sum(len(scorer.feature) for scorer in trees)
             case _:
                 assert artifact.background is not None
-                total += 2 * artifact.background.size * artifact.cost
+                steps = 2 * len(artifact.background) * int(_find_used(artifact).sum())
+                total += steps * artifact.cost
     return total
 
 
