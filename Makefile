@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FAULTS := tests/operations/test_faults.py
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run install test test-sqlite test-postgresql lint typecheck format check migrate
+.PHONY: run install test test-faults test-sqlite test-postgresql lint typecheck format check migrate
 
 run: .venv/.service
 	$(BIN)/fitserve serve --example $(ARGS)
@@ -15,10 +16,15 @@ test: export OPENBLAS_THREAD_TIMEOUT = 16
 test: install .venv/.clients
 	$(BIN)/python -m compileall -q app
 	$(BIN)/python -c 'import fitserve.api.app, fitserve.worker.child'
+	$(MAKE) test-faults
 	$(MAKE) --jobs 2 test-sqlite test-postgresql
 
+# Apart, since their load lasts as long as they do, and other tests would draw that out.
+test-faults: install
+	$(BIN)/pytest --numprocesses 2 $(FAULTS)
+
 test-sqlite: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --ignore $(FAULTS) $(ARGS)
 
 test-postgresql: install
 	$(BIN)/pytest --postgresql -p no:cacheprovider $(ARGS) > .venv/postgresql.log; \

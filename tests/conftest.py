@@ -1,6 +1,8 @@
 import re
+from collections import defaultdict
 from hashlib import sha256
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,14 +22,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_SLOW = {"test_faults.py", "test_story.py", "test_docs.py", "test_worker.py", "test_schema.py"}
+_SLOW = {"test_search.py", "test_story.py", "test_docs.py", "test_worker.py", "test_schema.py"}
 _ON_BOTH = re.compile(
     r"life/.*|transfer/test_routes.py|contract/test_odd_requests.py"
     r"|api/test_(datasets|training|registry|predict|metrics|table_answers).py"
 )
+# Here each case costs a fit or a server.
+_COSTLY = re.compile(
+    r"algorithms/.*|onnx_export/test_served_answers.py|public/test_tables.py|life/test_story.py"
+    r"|api/test_(search|saved_files).py|operations/test_(worker|starting).py"
+)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run every case of the costly tests")
     parser.addoption(
         "--postgresql",
         action="store_true",
@@ -40,15 +48,35 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.name not in _SLOW)
     if config.getoption("postgresql"):
         items[:] = [item for item in items if _depends_on_the_backend(item)]
+    if not config.getoption("thorough"):
+        left_out = _spare_cases(items, everywhere=config.getoption("postgresql"))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
+def _spare_cases(items, *, everywhere):
+    """Keep a fixed third of a costly test's cases, and at least one. Tests agree on which."""
+    cases = defaultdict(list)
+    for item in items:
+        if hasattr(item, "callspec") and (everywhere or _COSTLY.fullmatch(_path_of(item))):
+            cases[item.function].append(item)
+    spare = set()
+    for own in cases.values():
+        kept = [item for item in own if crc32(item.callspec.id.encode()) % 3 == 0]
+        spare |= set(own) - set(kept or own[:1])
+    return spare
+
+
+def _path_of(item):
+    return item.path.relative_to(Path(__file__).parent).as_posix()
 
 
 def _depends_on_the_backend(item):
     """The others are of arithmetic, parsing or HTTP, or start the databases that they need."""
-    path = item.path.relative_to(Path(__file__).parent).as_posix()
     is_own = item.get_closest_marker("one_backend") or {"postgres", "database_url"} & {
         *item.fixturenames
     }
-    return not is_own and _ON_BOTH.fullmatch(path)
+    return not is_own and _ON_BOTH.fullmatch(_path_of(item))
 
 
 @pytest.fixture(scope="session", autouse=True)
