@@ -27,17 +27,23 @@ def read_delimited(
     """Read a UTF-8 file. Unless `spelt`, a large file's plain decimals are parsed on the way."""
     names = [name or f"(column {place})" for place, name in enumerate(head.names, 1)]
     check_width(len(names), max_columns)
-    spill = scratch.with_name("table") if path.stat().st_size > LARGE_BYTES else None
-    frame = None
-    if (spill or len(names) > _MANY_COLUMNS) and not spelt:
-        frame = _scan(path, head, spill, _find_decimals(head))
+    is_large, frame = path.stat().st_size > LARGE_BYTES, None
+
+    def spill(attempt: str) -> Path | None:
+        """Polars may go on writing for a moment after a scan has failed, so none shares a file."""
+        for earlier in scratch.parent.glob("table-*"):
+            earlier.unlink(missing_ok=True)
+        return scratch.with_name(f"table-{attempt}") if is_large else None
+
+    if (is_large or len(names) > _MANY_COLUMNS) and not spelt:
+        frame = _scan(path, head, spill("typed"), _find_decimals(head))
     if frame is None:
-        frame = _scan(path, head, spill, set())
+        frame = _scan(path, head, spill("spelt"), set())
     if frame is None:
         # Polars takes strict CSV alone, and names no line for a fault. Python's reader does.
         _rewrite(path, head, scratch.with_name("strict"))
         strict = _open(scratch.with_name("strict"), replace(head, end=0), set())
-        frame = settle(strict, spill)
+        frame = settle(strict, spill("strict"))
 
     keys = {name: str(place) for place, name in enumerate(names)}
     faults = {
