@@ -26,6 +26,7 @@ from fitserve.scoring.columns import UNSEEN, Category, Number
 from fitserve.scoring.explain import explain
 from fitserve.scoring.features import UNKNOWN_CODE
 from fitserve.scoring.trees import LEAF, Trees
+from fitserve.scoring.walks import Walks
 from fitserve.training.fitting import fit_member
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -273,6 +274,35 @@ def test_an_additive_blend_that_ignores_a_feature_is_explained_exactly():
     assert found.method == "sampled_shapley"
     for row, own in zip(X, found.contributions, strict=True):
         assert own == approx(shapley(lambda known, row=row: worth(row, known), 4), abs=1e-9)
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+@pytest.mark.parametrize(
+    ("algorithm", "params"),
+    [
+        ("forest", None),
+        ("boosting", None),
+        ("neural_net", SMALL["neural_net"] | {"knots": 3}),
+        ("svm", {"kernel": "linear"}),
+        ("svm", {"kernel": "poly", "C": 1, "gamma": 0.3}),
+        ("kernel_ridge", {"relevance": True}),
+    ],
+)
+def test_following_a_walk_equals_scoring_each_of_its_points(algorithm, params, n_classes):
+    sample, random = make_sample(1, n_classes), np.random.default_rng(0)
+    artifact = fit(algorithm, sample, params)[1]
+    member = artifact.targets[0].members[0]
+    X = awkward_rows(sample, member.scorers, 1)
+    X[::7, 3] = UNSEEN
+    starts = 5 * np.arange(201)
+    turns = starts[:-1, None] + 1 + random.random((200, 4)).argsort(axis=1)
+    walks = Walks(X, X, np.arange(0, 400, 2), np.arange(1, 400, 2), starts, turns)
+    points = np.repeat(X[::2], 5, axis=0)
+    for walk, column in np.ndindex(turns.shape):
+        points[turns[walk, column] : starts[walk + 1], column] = X[2 * walk + 1, column]
+
+    assert np.array_equal(walks.values(), points, equal_nan=True)
+    assert walks.follow(member) == approx(member.score(points), abs=1e-9)
 
 
 def replace_weights(sample):

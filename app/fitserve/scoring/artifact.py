@@ -75,6 +75,18 @@ class Artifact(Part):
         """Roughly, the multiplications that one row takes."""
         return sum(target.cost for target in self.targets)
 
+    @cached_property
+    def players(self) -> list[Array]:
+        """By target, the first column of each input that can bear on its prediction."""
+        firsts = np.array([span.start for span in self.reader.spans.values()])
+        found = []
+        for target in self.targets:
+            is_read = np.arange(len(self.reader.columns)) >= len(self.features)
+            for member in target.members:
+                is_read[member.find_read()] = True
+            found.append(firsts[np.logical_or.reduceat(is_read, firsts)])
+        return found
+
     @np.errstate(all="ignore")
     def predict(self, X: Array) -> Array:
         """Return (n_rows, n_classes) probabilities, or (n_rows, n_targets) numbers."""

@@ -70,23 +70,38 @@ class Kernel(Part):
 
     def similarities(self, Z: Array) -> Array:
         Z = Z if self.stretch is None else Z * self.stretch
-        if self.function in ("rbf", "laplace"):
-            ends = np.ones((len(Z), 2))
-            ends[:, 1] = np.vecdot(Z, Z)
-            exponents = np.concatenate((Z, ends), axis=1).dot(self._expansion)
-            if self.function == "laplace":
-                _take_roots(self.constant, exponents)
-            return np.exp(exponents, out=exponents)
-        products = Z.dot(self.support.T)
-        products *= self.gamma
-        products += self.constant
-        return products**self.degree if self.function == "poly" else np.tanh(products)
+        if not self.is_radial:
+            return self.activate(self.inner.score(Z))
+        ends = np.ones((len(Z), 2))
+        ends[:, 1] = np.vecdot(Z, Z)
+        return self.activate(np.concatenate((Z, ends), axis=1).dot(self._expansion))
+
+    def activate(self, arguments: Array) -> Array:
+        """Turn -gamma |z - s|^2, or else gamma z.s + constant, into similarities, in place."""
+        if self.function == "poly":
+            return np.power(arguments, self.degree, out=arguments)
+        if self.function == "laplace":
+            _take_roots(self.constant, arguments)
+        return (np.exp if self.is_radial else np.tanh)(arguments, out=arguments)
+
+    @cached_property
+    def is_radial(self) -> bool:
+        return self.function in ("rbf", "laplace")
+
+    @cached_property
+    def inner(self) -> Linear:
+        """What `activate` takes of a stretched row z, but for a radial kernel's -gamma |z|^2."""
+        if self.is_radial:
+            return Linear(self._expansion[:-2], self._expansion[-2])
+        weights = np.ascontiguousarray(self.gamma * self.support.T)
+        return Linear(weights, np.full(len(self.support), self.constant))
 
     @cached_property
     def _expansion(self) -> Array:
         """The matrix that takes a row (z, 1, |z|^2) to -gamma |z - s|^2 for each support row s."""
         norms = np.vecdot(self.support, self.support)
-        return self.gamma * np.vstack([2 * self.support.T, -norms, -np.ones_like(norms)])
+        rows = np.vstack([2 * self.support.T, -norms, -np.ones_like(norms)])
+        return np.ascontiguousarray(self.gamma * rows)
 
 
 class Network(Part):
@@ -106,6 +121,12 @@ class Network(Part):
             is_relu = self.activation == "relu"
             Z = layer.score(Z, 0.0) if is_relu else ACTIVATIONS[self.activation](layer.score(Z))
         return self.layers[-1].score(Z)
+
+    def score_from(self, first: Array) -> Array:
+        """Go on from the first layer's scores, which are overwritten."""
+        if len(self.layers) == 1:
+            return first
+        return Network(self.layers[1:], self.activation).score(ACTIVATIONS[self.activation](first))
 
 
 @kernel(reads("float64"), "float64", writes("float64", 2))

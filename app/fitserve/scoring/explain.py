@@ -11,11 +11,11 @@ from fitserve.scoring.dense import Linear
 from fitserve.scoring.features import Design
 from fitserve.scoring.links import Binary, Cumulative, Mean, OneVsRest, Shares
 from fitserve.scoring.member import Member
+from fitserve.scoring.sampled_shap import sample_shapley, sampling_cost
 from fitserve.scoring.tree_shap import quadrature, tree_shap
-from fitserve.scoring.trees import LEAF, Trees
+from fitserve.scoring.trees import Trees
 
 Method = Literal["linear", "tree_shap", "sampled_shapley"]
-_CELLS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,7 @@ def explanation_cost(artifact: Artifact) -> int:
                 )
                 total += 400 * sum(len(scorer.feature) for scorer in trees)
             case _:
-                assert artifact.background is not None
-                steps = 2 * len(artifact.background) * int(_find_used(artifact).sum())
-                total += steps * artifact.cost
+                total += sampling_cost(artifact, place)
     return total
 
 
@@ -59,9 +57,10 @@ def explain(artifact: Artifact, X: Array, target: int, classes: Array | None) ->
     """Explain a target's number, or for each row the class of the given index."""
     method = method_for(artifact, target)
     if method == "sampled_shapley":
-        outputs = np.full(len(X), target) if classes is None else classes
+        own = np.zeros(len(X), dtype=int) if classes is None else classes
+        scores = artifact.predict(X)[np.arange(len(X)), target + own]
         scale = "prediction" if classes is None else "probability"
-        return Explanation(method, scale, *_sample_shapley(artifact, X, outputs))
+        return Explanation(method, scale, scores, sample_shapley(artifact, X, target, own))
 
     member = artifact.targets[target].members[0]
     link, Z, all_scores = member.link, member.encode(X), member.score(X)
@@ -134,48 +133,3 @@ def _linear_shapley(member: Member, Z: Array, weights: Array) -> Array:
             rest = np.prod(paths[:place] + paths[place + 1 :], axis=0) @ shares
             contributions[:, design.owners[first]] += weights[:, column] * moves[:, own] * rest
     return contributions
-
-
-def _sample_shapley(artifact: Artifact, X: Array, outputs: Array) -> tuple[Array, Array]:
-    """Walk from each background row to the row, a feature at a time, in two opposite orders."""
-    assert artifact.background is not None
-    width, is_used = X.shape[1], _find_used(artifact)
-    turns = np.random.default_rng(0).random(artifact.background.shape).argsort(axis=1)
-    turns = np.concatenate([turns, width - 1 - turns]).astype(np.int32)
-    orders, origins = turns.argsort(axis=1), np.concatenate([artifact.background] * 2)
-    starts, size = artifact.predict(origins), _CELLS_AT_ONCE // width + 1
-    contributions = np.zeros(X.shape)
-    for row, output in enumerate(outputs.tolist()):
-        # A step that changes nothing that the model reads gains nothing, and is not scored.
-        is_moved = is_used & (X[row] != origins) & ~(np.isnan(X[row]) & np.isnan(origins))
-        walks, steps = np.take_along_axis(is_moved, orders, axis=1).nonzero()
-        after = np.empty(len(walks))
-        for start in range(0, len(walks), size):
-            part = slice(start, start + size)
-            reached = origins[walks[part]]
-            np.copyto(reached, X[row], where=turns[walks[part]] <= steps[part, None])
-            after[part] = artifact.predict(reached)[:, output]
-        before = np.where(np.diff(walks, prepend=-1), starts[walks, output], np.roll(after, 1))
-        contributions[row] = np.bincount(orders[walks, steps], after - before, width)
-    return artifact.predict(X)[np.arange(len(X)), outputs], contributions / len(turns)
-
-
-def _find_used(artifact: Artifact) -> Array:
-    """Return whether each of the reader's columns can bear on a prediction."""
-    is_used = np.arange(len(artifact.reader.columns)) >= len(artifact.features)
-    for member in (member for target in artifact.targets for member in target.members):
-        design = member.features
-        for scorer in member.scorers:
-            if member.derived:
-                is_used[:] = True
-            elif isinstance(scorer, Trees):
-                is_used[scorer.feature[scorer.feature != LEAF]] = True
-            elif (
-                isinstance(scorer, Linear)
-                and isinstance(design, Design)
-                and len(design.owners) == design.width
-            ):
-                is_used[np.array(design.owners, int)[scorer.weights.any(axis=1)]] = True
-            else:
-                is_used[:] = True
-    return is_used

@@ -12,7 +12,7 @@ from fitserve.scoring.derivation import Derived, Kept, Tokens
 from fitserve.scoring.features import Design, Features
 from fitserve.scoring.folded import Folded
 from fitserve.scoring.links import Link
-from fitserve.scoring.trees import Trees
+from fitserve.scoring.trees import LEAF, Trees
 
 Scorer = Linear | Trees | Kernel | Network
 
@@ -64,6 +64,30 @@ class Member(Part):
         return np.array(sources), computed
 
     @cached_property
+    def sources(self) -> Array | None:
+        """The reader's column behind each encoded one, unless some are products of several."""
+        design, owners = self.features, list(range(self.features.width))
+        if isinstance(design, Design):
+            if design.products:
+                return None
+            owners = list(design.owners)
+            for column, _, _ in design.ramps:
+                owners.append(owners[column])
+        return self._derivation[0][owners] if self.derived else np.array(owners, dtype=np.int64)
+
+    def find_read(self) -> Array | slice:
+        """Return the reader's columns that can bear on its scores."""
+        if self.sources is None:
+            return slice(None)
+        is_read = np.zeros(len(self.sources), dtype=bool)
+        for scorer in self.scorers:
+            if isinstance(scorer, Trees):
+                is_read[scorer.feature[scorer.feature != LEAF]] = True
+            else:
+                is_read |= scorer.weights.any(axis=1) if isinstance(scorer, Linear) else True
+        return self.sources[is_read]
+
+    @cached_property
     def _folded(self) -> Folded | None:
         design, (scorer, *others) = self.features, self.scorers
         if others or not (isinstance(design, Design) and isinstance(scorer, Linear)):
@@ -90,17 +114,17 @@ class Member(Part):
 
     def predict(self, X: Array, offset: Array | None = None) -> Array:
         """Return (n_rows, n_classes) probabilities, or (n_rows, 1) means."""
-        if len(X) > self._block_rows:
+        if len(X) > self.block_rows:
             return in_blocks(
                 lambda rows: self.predict(X[rows], None if offset is None else offset[rows]),
                 len(X),
-                self._block_rows,
+                self.block_rows,
             )
         scores = self.score(X)
         return self.link.apply(scores if offset is None else scores + offset[:, None])
 
     @cached_property
-    def _block_rows(self) -> int:
+    def block_rows(self) -> int:
         inputs = max(1, len(self.derived)) if self._folded else self.features.width
         width = max(inputs, sum(scorer.width for scorer in self.scorers))
         return max(16, _BLOCK_NUMBERS // width)

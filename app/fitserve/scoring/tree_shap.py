@@ -14,7 +14,7 @@ from numba import uint64
 
 from fitserve.scoring.arrays import Array, kernel, reads, writes
 from fitserve.scoring.features import UNKNOWN_CODE
-from fitserve.scoring.trees import LEAF, Trees
+from fitserve.scoring.trees import LEAF, TREE_ARRAYS, Trees
 
 _MOST_LANES = 256
 
@@ -48,16 +48,7 @@ def tree_shap(trees: Trees, Z: Array, readouts: Array) -> Array:
                 readout,
                 trees.depth,
                 roots,
-                trees.feature,
-                trees.threshold,
-                trees.left,
-                trees.gap_goes_left,
-                trees.cover,
-                trees.splits_by_set,
-                trees.sets,
-                trees.entry_starts,
-                trees.entry_scores,
-                trees.entry_values,
+                *trees.arrays,
                 credits,
             )
             contributions[rows] = (credits.reshape(len(values), len(rows), -1) @ weights).T
@@ -70,16 +61,7 @@ def tree_shap(trees: Trees, Z: Array, readouts: Array) -> Array:
     reads("float64"),
     "int64",
     reads("int32"),
-    reads("int32"),
-    reads("float64"),
-    reads("int32"),
-    reads("boolean"),
-    reads("float32"),
-    reads("boolean"),
-    reads("uint8"),
-    reads("int32"),
-    reads("int32"),
-    reads("float64"),
+    *TREE_ARRAYS,
     writes("float64", 2),
 )
 def _walk(

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fitserve.scoring.arrays import Array, Part
+from fitserve.scoring.arrays import Array, Part, reads
 from fitserve.scoring.tree_sweep import Sweep
 from fitserve.scoring.tree_walk import Walk
 
@@ -14,6 +14,20 @@ _FEWEST_SWEPT_ROWS = 56
 _BLOCK_ROWS = 1024
 # Of a block's marks, or of its rows.
 _BLOCK_BYTES = 2**21
+_TYPES = {
+    "feature": "int32",
+    "threshold": "float64",
+    "left": "int32",
+    "gap_goes_left": "boolean",
+    "cover": "float32",
+    "splits_by_set": "boolean",
+    "sets": "uint8",
+    "entry_starts": "int32",
+    "entry_scores": "int32",
+    "entry_values": "float64",
+}
+TREE_ARRAYS = tuple(map(reads, _TYPES.values()))
+"""The types of `Trees.arrays`, for a kernel that takes them."""
 
 
 class Trees(Part):
@@ -50,6 +64,10 @@ class Trees(Part):
     def cost(self) -> int:
         # Small trees are swept whole, and deep ones are mostly walked.
         return min(len(self.feature) // 4, 150 * len(self.roots))
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple(getattr(self, name) for name in _TYPES)
 
     @cached_property
     def depth(self) -> int:
