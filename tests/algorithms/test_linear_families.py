@@ -173,6 +173,28 @@ def test_alpha_means_the_same_for_classes(server, target, penalty, ratio):
     assert np.array(version.predict(TABLE)["probabilities"]) == approx(expected, abs=1e-6)
 
 
+def test_a_ridge_on_many_classes_reaches_the_minimum(server):
+    random = np.random.default_rng(0)
+    labels = np.arange(1200) % 40
+    values = random.normal(size=(40, 15))[labels] + random.normal(size=(1200, 15))
+    table = pl.DataFrame(values).with_columns(y=labels)
+    scaled = StandardScaler().fit_transform(values)
+
+    joint, against_first = (
+        train(server, "logistic", "y", {}, table, features=None, multiclass=multiclass)
+        for multiclass in ("softmax", "baseline")
+    )
+
+    C = 1 / (joint.details["params"]["alpha"] * 1200)
+    peer = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-12).fit(scaled, labels)
+    assert joint.predict(table)["probabilities"] == approx(peer.predict_proba(scaled), abs=1e-4)
+    # At the minimum, the penalty's slope cancels that of the loss.
+    found = np.array(against_first.predict(table)["probabilities"])
+    slopes = np.linalg.lstsq(scaled, np.log(found[:, 1:] / found[:, :1]))[0]
+    pull = scaled.T @ (np.eye(40)[labels] - found)[:, 1:] / 1200
+    assert against_first.details["params"]["alpha"] * slopes == approx(pull, abs=1e-6)
+
+
 @pytest.mark.parametrize("width", [12, 600])
 def test_the_lasso_shows_its_path_and_what_it_dropped(server, width):
     random = np.random.default_rng(0)

@@ -53,9 +53,9 @@ def fit(sample: Sample, features: Design, params: PenalisedParams, run: Run) -> 
     problem = Problem.pose(sample, features, params, run)
     terms = Terms(features, sample.columns, glm.intercept)
     insight = Insight()
-    alpha = glm.alpha
+    alpha, start = glm.alpha, None
     if not isinstance(alpha, float | int):
-        insight.path = trace_path(
+        insight.path, start = trace_path(
             problem, glm, run.part(0, 0.8), terms.names if run.is_final else ()
         )
         alpha = best_point(insight.path).alpha
@@ -67,7 +67,8 @@ def fit(sample: Sample, features: Design, params: PenalisedParams, run: Run) -> 
     chosen: dict[str, Any] = {"link": glm.link, "degree": terms.degree}
     chosen["alpha"] = None if glm.penalty == "none" else alpha
     chosen["l1_ratio"] = glm.l1_ratio if glm.penalty == "elastic_net" else None
-    start = _rough_start(problem, l1, l2)
+    if start is None or not np.isfinite(problem.objective.evaluate(start)[0]):
+        start = _rough_start(problem, l1, l2)
     is_shape_free = glm.family in _SHAPES and not (glm.power or glm.theta)
     if is_shape_free:
         problem, start = _settle_shape(problem, l1, l2, start)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse, special
 
 from fitserve.algorithms.regression.matrices import Matrix, blocks, dense, gram
 from fitserve.evaluation.deviance import Distribution
@@ -14,6 +14,7 @@ from fitserve.scoring.arrays import Array
 from fitserve.scoring.links import INVERSES, softmax
 
 _EPSILON = float(np.finfo(float).eps)
+_MOST_DRAWN = 4_000_000
 
 # Each link, and the slope of its inverse given the score and the mean.
 _LINKS: dict[LinkName, tuple[Callable[[Array], Array], Callable[[Array, Array], Array]]] = {
@@ -132,6 +133,7 @@ class SoftmaxObjective:
         self.X, self.y = X, y
         self.share = weight / weight.sum()
         self._n_classes, self._first, self._intercept = n_classes, int(baseline), intercept
+        self.has_baseline = baseline
         self.is_penalised = np.tile(np.arange(X.shape[1]) >= intercept, n_classes - baseline)
 
     def weights(self, theta: Array) -> Array:
@@ -177,3 +179,17 @@ class SoftmaxObjective:
             # Moving every intercept alike changes nothing. Curvature that way keeps them still.
             hessian += np.outer(~self.is_penalised, ~self.is_penalised) / self._n_classes**2
         return hessian
+
+    def class_curvatures(self, theta: Array) -> Array:
+        """Estimate the Hessian's diagonal blocks, from a draw of likely classes for each row."""
+        weights, random = self.weights(theta), np.random.default_rng(0)
+        parts = []
+        for rows in blocks(len(self.y), self._n_classes):
+            p = softmax(self.X[rows] @ weights)[:, self._first :]
+            chances = np.minimum(1, _MOST_DRAWN / len(self.y) * p)
+            at = np.nonzero(random.random(p.shape) < chances)
+            values = self.share[rows][at[0]] * p[at] * (1 - p[at]) / chances[at]
+            parts.append(sparse.csr_array((values, at), shape=p.shape))
+        drawn = sparse.vstack(parts).tocsc()
+        runs = map(slice, drawn.indptr, drawn.indptr[1:])
+        return np.array([gram(self.X[drawn.indices[run]], drawn.data[run]) for run in runs])

@@ -17,6 +17,7 @@ from fitserve.scoring.arrays import Array
 
 _ROUGH = 1e-5
 _PATIENCE = 3
+_CLEARLY_WORSE = 1.02
 _MOST_ROWS = 200_000
 _MOST_TERMS_TRACED = 51
 _HIGHEST_DEGREE = 10
@@ -24,21 +25,24 @@ _HIGHEST_DEGREE = 10
 
 def trace_path(
     problem: Problem, params: GlmParams, run: Run, names: Sequence[str] = ()
-) -> list[PathPoint]:
-    """Weaken the penalty, each fit starting from the last, until held-out rows stop gaining."""
+) -> tuple[list[PathPoint], Array | None]:
+    """Weaken the penalty, each fit starting from the last, until held-out rows stop gaining.
+
+    Also return a fit at the best strength, for that of all rows to start from.
+    """
     sample, whole, l1_ratio = problem.sample, problem.objective, params.l1_ratio or 0.0
     alphas = _grid(whole, l1_ratio) if params.alpha == "cv" else np.array([params.alpha])
     is_large = len(sample) * len(whole.is_penalised) > 1_000_000
     splits = inner_splits(sample, run.seed, folds=1 if is_large else 5, most_rows=_MOST_ROWS)
     if not splits:
-        return [PathPoint(alpha=alphas[len(alphas) // 3], cv_loss=None, nonzero=0)]
+        return [PathPoint(alpha=alphas[len(alphas) // 3], cv_loss=None, nonzero=0)], None
     folds = [
         (problem.take(train).objective, problem.take(test).objective) for train, test in splits
     ]
     weights = [sample.weight[test].sum() for _, test in splits]
     thetas = [train.start() for train, _ in folds]
     path: list[PathPoint] = []
-    marked, marked_loss = 0, np.inf
+    marked, marked_loss, start = 0, np.inf, None
     for index, alpha in enumerate(alphas):
         l1, l2 = alpha * l1_ratio, alpha * (1 - l1_ratio)
         thetas = [
@@ -55,11 +59,13 @@ def trace_path(
                 list(zip(names, estimates, strict=True))[problem.intercept :]
             )
         if loss < marked_loss * (1 - 1e-4):
-            marked, marked_loss = index, loss
+            marked, marked_loss, start = index, loss, thetas[0]
         run.report(index / len(alphas))
-        if index - marked >= _PATIENCE * (2 if l1_ratio else 1):
+        # The weakest penalties are the slowest to fit, and a loss that has risen so far stays up.
+        has_risen = is_large and not l1_ratio and loss > _CLEARLY_WORSE * marked_loss
+        if has_risen or index - marked >= _PATIENCE * (2 if l1_ratio else 1):
             break
-    return path
+    return path, start
 
 
 def best_point(path: list[PathPoint]) -> PathPoint:
@@ -72,7 +78,7 @@ def choose_degree(pose: Callable[[int], Problem], params: GlmParams, run: Run) -
     for degree in range(1, _HIGHEST_DEGREE + 1):
         try:
             problem = pose(degree)
-            loss = best_point(trace_path(problem, params, run)).cv_loss
+            loss = best_point(trace_path(problem, params, run)[0]).cv_loss
         except FitserveError:
             if degree == 1:
                 raise

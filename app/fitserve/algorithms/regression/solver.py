@@ -5,14 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 from scipy.linalg import lapack
+from scipy.sparse.linalg import LinearOperator
 
-from fitserve.algorithms.regression.objectives import Objective
+from fitserve.algorithms.regression.objectives import Objective, SoftmaxObjective
 from fitserve.errors import FitFailed
 from fitserve.scoring.arrays import Array, kernel, reads, writes
 
 EXACT = 1e-18
 # Past this many parameters, a penalised fit is quicker without second derivatives.
 _MOST_FOR_NEWTON = 500
+# Outside these bounds, finding each class's curvature costs more than it saves.
+_FEWEST_BLOCKS, _WIDEST_BLOCK, _MOST_IN_BLOCKS = 20, 200, 20_000_000
 _MOST_STEPS = 200
 # A step that promises less than this share of the starting loss is lost in its rounding.
 _SLIGHT = 1e-10
@@ -138,7 +141,11 @@ def _quasi_newton(
     has_lasso, size = lasso.any(), len(theta)
     scale = max(objective.evaluate(theta)[0], 1e-300)
 
+    stretch = None if has_lasso else _precondition(objective, theta, ridge)
+
     def join(x: Array) -> Array:
+        if stretch:
+            return theta + stretch.matvec(x)
         return x[:size] - x[size:] if has_lasso else x
 
     def evaluate(x: Array) -> tuple[float, Array]:
@@ -148,14 +155,39 @@ def _quasi_newton(
         if has_lasso:
             loss += lasso @ (x[:size] + x[size:])
             gradient = np.concatenate([lasso + gradient, lasso - gradient])
+        elif stretch:
+            gradient = stretch.rmatvec(gradient)
         return np.nan_to_num(loss / scale, nan=1e100), np.nan_to_num(gradient / scale)
 
     result = optimize.minimize(
         evaluate,
-        np.concatenate([theta.clip(0), (-theta).clip(0)]) if has_lasso else theta,
+        np.concatenate([theta.clip(0), (-theta).clip(0)]) if has_lasso else theta * (not stretch),
         jac=True,
         method="L-BFGS-B",
         bounds=optimize.Bounds(0, np.inf) if has_lasso else None,
         options={"maxiter": 3000, "ftol": max(tolerance / 10, 1e-13), "gtol": 0},
     )
     return Solution(join(result.x), has_converged=result.status != 1)
+
+
+def _precondition(objective: Objective, theta: Array, ridge: Array) -> LinearOperator | None:
+    """Return a change of variables under which each class's own curvature is about 1."""
+    if not isinstance(objective, SoftmaxObjective):
+        return None
+    width = objective.X.shape[1]
+    if width > _WIDEST_BLOCK or not _FEWEST_BLOCKS * width <= len(theta) <= _MOST_IN_BLOCKS / width:
+        return None
+    curvatures = objective.class_curvatures(theta)
+    curvatures[:, range(width), range(width)] += ridge.max() + 1e-10 * curvatures.max()
+    roots = np.linalg.inv(np.linalg.cholesky(curvatures))
+
+    def centre(x: Array) -> Array:
+        """Moving all classes alike changes no probability, and only adds to the penalty."""
+        return x if objective.has_baseline else x - x.mean(axis=0)
+
+    return LinearOperator(
+        (len(theta), len(theta)),
+        lambda x: centre(np.vecmat(x.reshape(-1, width), roots)).ravel(),
+        lambda x: np.matvec(roots, centre(x.reshape(-1, width))).ravel(),
+        dtype=float,
+    )
