@@ -35,6 +35,13 @@ def test_rows_that_were_fitted_on_are_noticed(spend):
     assert "fitted on 30 of these 430 rows" in spend.assess(mixed)["warnings"][0]
 
 
+def test_a_few_seen_rows_cannot_flatter_and_pass_in_silence(spend):
+    few, more = (pl.concat([NEW, customers().tail(rows)]) for rows in (2, 3))
+
+    assert spend.assess(few)["warnings"] == []
+    assert "fitted on 3 of these 403 rows" in spend.assess(more)["warnings"][0]
+
+
 def test_rows_that_match_by_chance_are_not_called_seen(server):
     version = server.train(customers(), target="churn", features=["region"], algorithm="logistic")
 

@@ -143,6 +143,28 @@ def test_every_option_reaches_the_server(client, churn, tier, spend):
     assert set(client.predict(churn.name, ROWS, threshold=0.0)["prediction"]) == {"Yes"}
 
 
+@pytest.mark.parametrize("kind", [pl.DataFrame.clone, pl.DataFrame.to_pandas])
+def test_keeping_all_columns_renames_one_that_the_answer_has(client, churn, kind):
+    with pytest.warns(FitserveWarning, match="kept as 'input_prediction'"):
+        answer = client.predict(churn.name, kind(ROWS.with_columns(prediction=7)), keep=True)
+
+    assert list(answer["input_prediction"]) == [7] * len(ROWS)
+    assert list(answer["prediction"]) == churn.predict(ROWS)["predictions"]
+
+
+@pytest.mark.parametrize("number", [np.nan, np.float32("inf")])
+def test_an_option_that_is_no_finite_number_is_not_dropped(client, churn, number):
+    fields = {"name": "never", "target": "churn"}
+    for call in (
+        lambda: client.promote(churn.reference, threshold=number),
+        lambda: client.evaluate(churn.name, customers(), threshold=number),
+        lambda: client.predict(churn.name, ROWS, threshold=number),
+        lambda: client.train(customers(), **fields, validation={"fraction": number}),
+    ):
+        with pytest.raises(InvalidRequest, match=r"threshold|fraction"):
+            call()
+
+
 def test_no_rows_get_the_columns_and_their_types(client, tier):
     options = {"top_k": 2, "interval": 0.9, "keep": "customer_id"}
 
@@ -173,7 +195,7 @@ def test_a_warning_points_at_the_callers_line(client, churn):
         (ROWS, {"ids": [1.0, np.nan] * 20}, "Row 2 of `ids` is None"),
         (ROWS, {"read": {"decimal": ","}}, "only has an effect on a file"),
         (ROWS, {"columns": FEATURES}, "`columns` has no effect"),
-        (ROWS.with_columns(prediction=1), {"keep": True}, "and so does the answer"),
+        (ROWS.with_columns(prediction=1), {"keep": "prediction"}, "and so does the answer"),
         (ROWS.with_columns(age=np.inf), {}, "Row 1, column 'age'"),
         (ROWS.to_pandas().assign(region=[["west"]] * 40), {}, "does not hold a single"),
         (ROWS.to_pandas()[["age", "age"]], {}, "repeats 'age'"),

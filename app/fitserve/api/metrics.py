@@ -10,7 +10,6 @@ from fitserve.api.parameters import ModelName, Reference, TheCaller, TheService,
 from fitserve.errors import NotFound
 from fitserve.evaluation.bare import bare_report
 from fitserve.evaluation.plots.kinds import applicable_plots
-from fitserve.registry.records import AliasRecord
 from fitserve.schemas.base import Page, Probability, Text, validate
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.reports import (
@@ -30,8 +29,6 @@ from fitserve.serving.assessment import Source, assess, compare
 from fitserve.serving.plotting import Plots
 from fitserve.serving.protocols.calls import parse_json
 from fitserve.serving.service import Service
-from fitserve.serving.subject import stored_report
-from fitserve.serving.versions import parse_reference
 
 router = APIRouter(prefix="/metrics", tags=["metrics"])
 
@@ -76,16 +73,7 @@ def get_report(
     asked = validate(
         Decision, {"threshold": threshold, "costs": costs and parse_json(costs.encode())}
     )
-    name, selector = parse_reference(model)
-    with service.database.reading() as session:
-        alias = session.get(AliasRecord, (name, selector))
-    if asked.is_given or (alias and alias.threshold is not None):
-        subject = service.subject(model)
-        report = subject.report_by(subject.decide(asked))
-    else:
-        # This needs no artifact, which might first have to be loaded.
-        report = stored_report(service.database, name, selector)
-    if report is None:
+    if (report := service.report(model, asked)) is None:
         raise NotFound(
             "This version was not validated, so it has no report. POST labelled rows here, or "
             "train it again with another `validation`."

@@ -7,6 +7,8 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
 from itertools import count
+from math import inf
+from numbers import Real
 from random import uniform
 from time import sleep
 from typing import Any, Self
@@ -207,6 +209,7 @@ def dump_json(document: object) -> bytes:
                 return getattr(value, method)()
         raise TypeError
 
+    _refuse_non_finite(document)
     try:
         return orjson.dumps(document, plain, orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError as error:
@@ -220,3 +223,11 @@ def _retry_after(response: httpx.Response) -> float:
             return int(text)
         return (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()
     return 0
+
+
+def _refuse_non_finite(fields: object) -> None:
+    """JSON would carry such an option as null, and so as if it had not been given."""
+    for name, value in fields.items() if isinstance(fields, Mapping) else ():
+        if isinstance(value, Real) and (value != value or abs(value) == inf):
+            raise InvalidRequest(f"`{name}` must be a finite number, not {value}.")
+        _refuse_non_finite(value)

@@ -115,20 +115,23 @@ def find_places(frame: pl.DataFrame, names: Sequence[object]) -> list[int]:
     return list(dict.fromkeys(places[str(name)] for name in names))
 
 
-def in_kind(answer: pl.DataFrame, table: Any, frame: pl.DataFrame, kept: list[int]) -> Any:
-    """Return the answer as the table's kind, after the table's columns at these places."""
-    names = frame.columns
-    if taken := [names[place] for place in kept if names[place] in answer.schema]:
-        raise InvalidRequest(f"`keep` names {quote_all(taken)}, and so does the answer.")
+def in_kind(answer: pl.DataFrame, table: Any, frame: pl.DataFrame, kept: dict[str, str]) -> Any:
+    """Return the answer as the table's kind, after these of its columns, under their new names."""
+    places = find_places(frame, list(kept))
     if _is_pandas(table):
         pandas = sys.modules["pandas"]
         columns = {
             one.name: one.to_list() if one.dtype == pl.List else one.to_numpy() for one in answer
         }
         own = pandas.DataFrame(columns, index=table.index)
-        return pandas.concat([table.iloc[:, kept], own], axis=1) if kept else own
+        if not kept:
+            return own
+        renamed = {name: new for name, new in kept.items() if new != name}
+        return pandas.concat([table.iloc[:, places].rename(columns=renamed), own], axis=1)
     if kept:
-        answer = pl.DataFrame([*map(frame.to_series, kept), *answer])
+        answer = pl.DataFrame(
+            [*map(pl.Series.alias, map(frame.to_series, places), kept.values()), *answer]
+        )
     if isinstance(table, pl.DataFrame):
         return answer
     if isinstance(table, np.ndarray):

@@ -18,6 +18,7 @@ from fitserve.schemas.base import validate
 from fitserve.schemas.datasets import Dataset
 from fitserve.schemas.predictions import PredictExample, ScoreOptions
 from fitserve.schemas.training import Job
+from fitserve.serving.kept import name_kept, warn_of_renaming
 
 if TYPE_CHECKING:
     import polars as pl
@@ -124,7 +125,8 @@ class Predicting(Datasets, Jobs):
         )
         if columns is not None and frame.columns != list(map(str, columns)):
             raise InvalidRequest("`columns` has no effect on rows that have their own names.")
-        kept = frames.find_places(frame, _kept(options.get("keep", ()), frame.columns))
+        named = _named(keep := options.get("keep", ()))
+        frames.find_places(frame, named)
         if (ids := options.get("ids")) is not None:
             if len(ids := frames.to_series(frames.to_ids(ids))) != frame.height:
                 raise InvalidRequest(f"`ids` has {len(ids):,} values for {frame.height:,} rows.")
@@ -138,8 +140,10 @@ class Predicting(Datasets, Jobs):
             return self._ask(reference, {**query, **more}, body, {"Content-Type": _ARROW}, _ARROW)
 
         answer, version = (chunks := Chunks(ask, model)).score(sent)
-        warn(chunks.warnings)
-        return frames.in_kind(_finish(answer, version, options), rows, frame, kept)
+        answer = _finish(answer, version, options)
+        kept = name_kept(frame.columns if keep is True else [], named, answer.columns)
+        warn([*chunks.warnings, *warn_of_renaming(kept)])
+        return frames.in_kind(answer, rows, frame, kept)
 
     def _predict_stored(
         self, model: str, rows: File | Dataset, query: Record, options: PredictFields, form: str
@@ -207,14 +211,14 @@ def _refuse_ids(query: Record, cause: str) -> None:
         raise TooLarge(f"{cause}, which keeps no ids. Send the rows in parts, or as a frame.")
 
 
-def _kept(keep: Any, every: list[str]) -> list[str]:
+def _named(keep: Any) -> list[str]:
     if isinstance(keep, bool):
-        return every if keep else []
+        return []
     return [keep] if isinstance(keep, str) else list(map(str, keep))
 
 
 def _keeping(keep: Any) -> Record:
-    return {"keep_all": True} if keep is True else {"keep": _kept(keep, [])}
+    return {"keep_all": True} if keep is True else {"keep": _named(keep)}
 
 
 def _version_of(done: httpx.Response | Job) -> str:

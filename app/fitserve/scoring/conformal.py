@@ -12,19 +12,35 @@ MOST_STRATA = 10
 _SIDES = np.array([-1.0, 1.0])
 
 
-class Stratum(Part):
-    """The held-out rows of a run of exposures, from `least` to the next stratum's."""
-
-    least: float
-    scores: np.ndarray
-    rows: int
-
-
-class Conformal(Part):
+class Scores(Part):
     scores: np.ndarray
     """Held-out rows' scores in order, or evenly spaced ones among them: sizes of errors over
     their scale, or 1 minus the probability of the actual class."""
     rows: int
+
+    def supports(self, coverage: float) -> bool:
+        return coverage <= self.rows / (self.rows + 1) + 1e-12
+
+    def quantile(self, coverage: float) -> float:
+        most = self.rows / (self.rows + 1)
+        if not self.supports(coverage):
+            raise InvalidRequest(
+                f"This version was validated on {self.rows:,} rows, too few for an `interval` of "
+                f"{coverage:g}. The most they support is {most:.4f}."
+            )
+        # The guarantee holds on average over calibration sets. A quarter of a standard error
+        # more makes it hold for most single ones.
+        wary = coverage + 0.25 * math.sqrt(coverage * (1 - coverage) / self.rows)
+        return self.scores[math.ceil(min(1, wary / most) * len(self.scores)) - 1]
+
+
+class Stratum(Scores):
+    """Those of a run of exposures, from `least` to the next stratum's."""
+
+    least: float
+
+
+class Conformal(Scores):
     scale: list[Member] = []
     """Predicts the size of the error from the features and, after them, the prediction."""
     low: float | None = None
@@ -41,10 +57,10 @@ class Conformal(Part):
             spread = average(self.scale, np.concatenate((features, predictions[:, None]), axis=1))
         else:
             spread = np.ones((len(features), 1))
-        quantile = self._quantile(coverage)
+        quantile = self.quantile(coverage)
         if exposure is not None:
             own = [
-                _quantile(one, coverage) if _supports(one, coverage) else quantile
+                one.quantile(coverage) if one.supports(coverage) else quantile
                 for one in self.strata
             ]
             places = np.searchsorted([one.least for one in self.strata[1:]], exposure, "right")
@@ -57,25 +73,5 @@ class Conformal(Part):
 
     def sets(self, probabilities: Array, coverage: float) -> Array:
         """Return which classes each row's set holds. The most probable one is always there."""
-        least = 1 - self._quantile(coverage) - 1e-12
+        least = 1 - self.quantile(coverage) - 1e-12
         return probabilities >= probabilities.max(axis=1, keepdims=True).clip(max=least)
-
-    def _quantile(self, coverage: float) -> float:
-        if not _supports(self, coverage):
-            raise InvalidRequest(
-                f"This version was validated on {self.rows:,} rows, too few for an `interval` of "
-                f"{coverage:g}. The most they support is {self.rows / (self.rows + 1):.4f}."
-            )
-        return _quantile(self, coverage)
-
-
-def _supports(part: Conformal | Stratum, coverage: float) -> bool:
-    return coverage <= part.rows / (part.rows + 1) + 1e-12
-
-
-def _quantile(part: Conformal | Stratum, coverage: float) -> float:
-    # The guarantee holds on average over calibration sets. A quarter of a standard error
-    # more makes it hold for most single ones.
-    wary = coverage + 0.25 * math.sqrt(coverage * (1 - coverage) / part.rows)
-    most = part.rows / (part.rows + 1)
-    return part.scores[math.ceil(min(1, wary / most) * len(part.scores)) - 1]

@@ -19,11 +19,12 @@ from fitserve.schemas.datasets import Dataset
 from fitserve.schemas.keys import Caller
 from fitserve.schemas.models import VersionDetails
 from fitserve.schemas.predictions import BatchRequest
-from fitserve.schemas.training import Job, RetrainRequest, TrainRequest
+from fitserve.schemas.reports import AnyReport
+from fitserve.schemas.training import Decision, Job, RetrainRequest, TrainRequest
 from fitserve.serving.batch import check_batch
 from fitserve.serving.callers import Callers
 from fitserve.serving.subject import Subject, stored_report
-from fitserve.serving.versions import Versions
+from fitserve.serving.versions import Versions, parse_reference
 from fitserve.settings import Settings
 from fitserve.storage import Store
 from fitserve.tables.stored import StoredTable
@@ -154,6 +155,16 @@ class Service:
         report = partial(stored_report, self.database, served.model, str(served.version))
         evidence = partial(self.store.get, record.evidence_blob)
         return Subject(served, details, report, evidence, threshold)
+
+    def report(self, reference: str, asked: Decision) -> AnyReport | None:
+        """Return the validation's. Only deciding its labels anew needs the artifact loaded."""
+        name, selector = parse_reference(reference)
+        with self.database.reading() as session:
+            alias = session.get(AliasRecord, (name, selector))
+        if not asked.is_given and (not alias or alias.threshold is None):
+            return stored_report(self.database, name, selector)
+        subject = self.subject(reference)
+        return subject.report_by(subject.decide(asked))
 
     def reclaim(self, deleted: Record | None = None, **names: Any) -> None:
         """After a deletion, free the blobs that nothing uses, and the log of a model or version."""

@@ -1,11 +1,10 @@
 """A version with all that was kept about it, as the reference that named it decides."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from fitserve.errors import InvalidRequest
 from fitserve.evaluation.deviance import Distribution
@@ -43,11 +42,9 @@ class Subject:
 
     @cached_property
     def costs(self) -> Costs | None:
-        """Those that it was trained with. An imported version's request may hold anything."""
-        with suppress(ValidationError):
-            if self.threshold is not None:
-                return Costs.model_validate(self.details.request.get("costs"))
-        return None
+        """Those that it was trained with."""
+        costs = self.details.request.get("costs")
+        return Costs.model_validate(costs) if costs and self.threshold is not None else None
 
     @cached_property
     def report(self) -> AnyReport | None:

@@ -50,7 +50,7 @@ def _stratify(exposure: Array, scores: Array, counts: Array) -> list[Stratum]:
     places = np.searchsorted(edges, exposure, "right") - 1
     runs = [np.flatnonzero(places == place) for place in range(len(edges))]
     return [
-        Stratum(least, _order(scores[run], counts[run]), len(run))
+        Stratum(_order(scores[run], counts[run]), len(run), least)
         for least, run in zip(edges.tolist(), runs, strict=True)
     ]
 
