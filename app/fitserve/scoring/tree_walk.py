@@ -23,6 +23,8 @@ _SET_BIT, _CHILD_BITS = 31, 29
 _KEY = 2**_CHILD_BITS - 1
 # So many pairs of a row and a tree descend together, so that their memory reads overlap.
 _PAIRS = 1024
+# With no more nodes than this for each row, a walk would meet most of a tree's cache lines.
+_NODES_FOR_A_ROW = 16
 _MIXED = -1
 _NO_MARKS = np.zeros((0, 0), dtype=np.uint8)
 
@@ -124,6 +126,15 @@ def _fill_keys(Z: Array, row: int, splits_by_set: Array, keys: Array, at: int) -
         keys[uint64(at + 2 * place + 1)] = _LARGEST if np.isnan(value) else key
 
 
+@njit
+def _touch(array: Array) -> int:
+    """Bring an array into the cache. In order, memory is many times as quick as at random."""
+    count = 0
+    for place in range(0, len(array), 64 // array.itemsize):
+        count += array[uint64(place)] == 0
+    return count
+
+
 @njit(inline="always")
 def _descend(nodes: Array, sets: Array, keys: Array, at: Array, pairs: Array, count: int) -> None:
     """Take the first pairs to their leaves. Each is its place in `at`, and its row's first key."""
@@ -179,7 +190,7 @@ def _score(
 ) -> None:
     n_rows, stride = len(Z), 2 * Z.shape[1]
     group = 1 if len(marks) else min(len(roots), max(1, _PAIRS // max(1, n_rows)))
-    work = np.empty(n_rows * (stride + 2 * group), dtype=np.int64)
+    work = np.empty(n_rows * (stride + 2 * group) + 1, dtype=np.int64)
     at, pairs, keys = work, work[group * n_rows :], work[2 * group * n_rows :]
     sums = np.empty((len(bias), n_rows))
     for score in range(len(bias)):
@@ -200,6 +211,18 @@ def _score(
                 for row in range(n_rows):
                     sums[score, row] += by_mark[marks[uint64(first), row]]
                 continue
+            # A tree's nodes run from its root's children to those of the next root.
+            low = nodes[2 * roots[first] + 1] >> 32
+            high = nodes[2 * roots[last] + 1] >> 32 if last < len(roots) else len(nodes) // 2
+            if high - low <= _NODES_FOR_A_ROW * n_rows:
+                # The counts are stored only so that the compiler keeps the reads.
+                work[-1] += _touch(nodes[2 * low : 2 * high])
+                if score_of[first] != _MIXED:
+                    work[-1] += _touch(values[low:high])
+                else:
+                    own = slice(entry_starts[low], entry_starts[high])
+                    work[-1] += _touch(entry_starts[low:high]) + _touch(entry_scores[own])
+                    work[-1] += _touch(entry_values[own])
             for row in range(n_rows):
                 at[row] = exits[uint64(start + marks[uint64(first), row])]
                 pairs[row] = row << 32 | row * stride
