@@ -22,6 +22,7 @@ from fitserve.settings import Settings
 from fitserve.storage import Store, digest_of
 from fitserve.tables.inference import Typed
 from fitserve.tables.profiles import profile_column
+from fitserve.tables.raw import RawTable
 from fitserve.tables.reading import read_rows
 from fitserve.tables.stored import StoredTable, TableFacts
 from fitserve.tables.uploads import Upload
@@ -127,12 +128,13 @@ def _merge(surprises: dict[str, Surprise], found: list[Surprise], start: int) ->
 
 
 def _profile(path: Path, known: dict[str, ColumnProfile]) -> list[ColumnProfile]:
-    """Describe the columns one at a time, in the types that they have, inferring nothing."""
-    scan, profiles = pl.scan_parquet(path, glob=False), []
-    for place, name in enumerate(scan.collect_schema()):
-        if name in known:
-            profiles.append(known[name].model_copy(update={"name": name}))
-            continue
-        series = scan.select(pl.nth(place)).collect().to_series().alias("")
-        profiles.append(profile_column(name, series, Typed(series), has_types=True))
-    return profiles
+    """Describe the columns a few at a time, in the types that they have, inferring nothing."""
+    scan = pl.scan_parquet(path, glob=False)
+    names = scan.collect_schema().names()
+    places = {name: place for place, name in enumerate(names) if name not in known}
+    frame = scan.select(**{str(place): pl.nth(place) for place in places.values()})
+    profiles = {name: one.model_copy(update={"name": name}) for name, one in known.items()}
+    for group in RawTable(frame, {name: str(at) for name, at in places.items()}).in_groups():
+        for name, series in group.items():
+            profiles[name] = profile_column(name, series, Typed(series), has_types=True)
+    return [profiles[name] for name in names]
