@@ -110,3 +110,12 @@ def test_every_setting_field_algorithm_and_error_is_in_the_manual():
 
     assert [name for name in names if f"`{name}`" not in MANUAL] == []
     assert sorted(PAGES) == sorted((ROOT / "docs").glob("*.md"))
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([\w.-]*)#?([\w-]*)\)", page.read_text()):
+            text = (page.parent / path if path else page).read_text()
+            headings = re.findall(r"(?m)^#+ (.*)", text.lower())
+            anchors = [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+            assert anchor in ["", *anchors], (page, path)
