@@ -141,3 +141,16 @@ def test_a_reference_among_thousands_of_levels_is_refused(server):
     response = server.submit(table, target="y", algorithm="linear", reference_levels={"shop": "s1"})
 
     assert "past 1,000 levels" in refusal(response)
+
+
+@pytest.mark.parametrize("role", ["offset", "exposure"])
+def test_a_sampled_explanation_walks_all_the_way_through_text_and_scales(server, role):
+    table = reviews(600, 0).with_columns(scale=1 + pl.int_range(pl.len()) % 5 / 2)
+    version = train(server, table, "neural_net", task="regression", **{role: "scale"})
+
+    explanations = version.predict(table.head(6), explain=True)["explanations"]
+
+    # The base is what the contributions leave, so a step that was missed would move it.
+    expected = version.artifact.predict(version.artifact.background).mean()
+    assert [one["base"] for one in explanations] == approx([expected] * 6)
+    assert all(all(one["contributions"].values()) for one in explanations)

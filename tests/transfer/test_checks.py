@@ -14,7 +14,12 @@ from fitserve.scoring.checks import check
 from fitserve.serving.package import read_package
 from tests.support.model_files import Opened, as_entry, put_together
 
-PARTS = [kind for kind in Part.__subclasses__() if kind.__module__.startswith("fitserve.")]
+
+def leaves(kind):
+    return [leaf for below in kind.__subclasses__() for leaf in leaves(below)] or [kind]
+
+
+PARTS = [kind for kind in leaves(Part) if kind.__module__.startswith("fitserve.")]
 
 
 def refuse(content, cause=None):

@@ -18,7 +18,7 @@ from fitserve.scoring.archive import MANIFEST, decode
 from fitserve.scoring.arrays import Array, Part
 from fitserve.scoring.artifact import Artifact, Label, Target
 from fitserve.scoring.columns import MOST_WORDS, Category, Column, Date, Number, Word, spans
-from fitserve.scoring.conformal import MOST_STRATA, Conformal, Scores
+from fitserve.scoring.conformal import MOST_STRATA, Conformal, Scores, Stratum
 from fitserve.scoring.dates import parse_date
 from fitserve.scoring.demands import (
     ROUNDING,
@@ -206,7 +206,7 @@ def _check_blend(members: list[Member], columns: list[Column], n_classes: int) -
     )
 
 
-@check.register
+@check.register(Stratum)
 def _check_scores(part: Scores) -> None:
     need_array(part.scores, "scores", None)
     need_order(part.scores, "scores")
